@@ -1,0 +1,1 @@
+"""Draws from any density known up to a constant."""
