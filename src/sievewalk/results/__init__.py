@@ -1,0 +1,1 @@
+"""What is done with draws: verdicts, summaries, plots, reports and files. Knows no sampler."""

@@ -1,0 +1,122 @@
+"""The result of a run. Each method's work is done in a module that is imported when first needed."""
+
+import html
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sievewalk.errors import ModelError
+from sievewalk.results.diagnostics import Verdict, judge
+from sievewalk.results.entries import Array, Draws, Labels, unknown_name
+
+if TYPE_CHECKING:
+    from sievewalk.results.summary import Summary
+
+
+class Plan(tuple[str, ...]):
+    """The steps that ran, printed one to a line."""
+
+    def __repr__(self) -> str:
+        return "\n".join(self)
+
+
+class Fit:
+    """Draws, and how they were made. `fit[name]` has the shape (chain, draw, *shape).
+
+    The draws are not copied. `labels` has one label for each entry of a parameter, in C order.
+    `independent` draws are exact, and so converged by construction. `details` holds the seed and such.
+    """
+
+    def __init__(
+        self,
+        draws: Draws,
+        *,
+        labels: Labels | None = None,
+        plan: Sequence[str] = (),
+        acceptance: Mapping[str, float] | None = None,
+        log_evidence: tuple[float, float] | None = None,
+        independent: bool = False,
+        details: Mapping[str, str | int | float] | None = None,
+        verdict: Verdict | None = None,
+    ) -> None:
+        self.draws = {name: np.asarray(values) for name, values in draws.items()}
+        self.labels = {
+            name: tuple(map(str, names)) for name, names in (labels or {}).items() if name in draws
+        }
+        _check_draws(self.draws)
+        _check_labels(self.labels, self.draws)
+        self.plan = Plan(plan)
+        self.acceptance = {step: float(rate) for step, rate in (acceptance or {}).items()}
+        self.log_evidence = log_evidence
+        self.independent = independent
+        self.details = dict(details or {})
+        self._verdict = verdict
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.draws:
+            raise unknown_name(name, self.draws)
+        return self.draws[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.draws)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of chains, and of draws in each."""
+        chains, length = next(iter(self.draws.values())).shape[:2]
+        return chains, length
+
+    @property
+    def verdict(self) -> Verdict:
+        if self._verdict is None and self.independent:
+            message = "The draws are independent, so they need no check of convergence."
+            self._verdict = Verdict(True, message, "", float(math.prod(self.shape)), 1.0)
+        elif self._verdict is None:
+            self._verdict = judge(self.draws, self.labels)
+        return self._verdict
+
+    @property
+    def converged(self) -> bool:
+        return self.verdict.converged
+
+    def summary(self) -> "Summary":
+        """A DataFrame with a row for each entry. `q2.5` and `q97.5` bound the 95% interval."""
+        from sievewalk.results.summary import summarise
+
+        return summarise(self.draws, self.labels, self.independent)
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p>{html.escape(line)}</p>" for line in (self._headline(), self.verdict.message))
+        return lines + (self.summary()._repr_html_() if self.shape[1] else "")
+
+    def _headline(self) -> str:
+        names = [f"{name}{list(values.shape[2:]) or ''}" for name, values in self.draws.items()]
+        listed = ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+        chains, length = self.shape
+        return f"Fit of {listed}: {chains} chain{'s' * (chains != 1)} of {length:,} draws"
+
+
+def _check_draws(draws: Draws) -> None:
+    if not draws:
+        raise ModelError("A Fit needs the draws of at least one parameter.")
+    first = next(iter(draws))
+    for name, values in draws.items():
+        if values.dtype.kind not in "biuf":
+            raise ModelError(f"The draws of {name} must be real numbers, not {values.dtype}.")
+        if values.ndim < 2 or values.shape[:2] != draws[first].shape[:2]:
+            raise ModelError(
+                f"The draws of {name} have the shape {values.shape}. "
+                "Give every parameter the shape (chain, draw, ...), with the same chains and draws."
+            )
+
+
+def _check_labels(labels: Labels, draws: Draws) -> None:
+    for name, names in labels.items():
+        entries = math.prod(draws[name].shape[2:])
+        if len(names) != entries or len(set(names)) != entries:
+            raise ModelError(f"{name} has {entries} entries, so it needs {entries} different labels.")
