@@ -106,7 +106,10 @@ def _defect(values: Array) -> tuple[int, str] | None:
                 "If its value really is certain, leave it out with `keep`."
             )
         return None
-    if not np.isfinite(values).all():
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = values.sum()
+    # A finite sum clears every draw in one pass.
+    if not np.isfinite(total) and not np.isfinite(values).all():
         entry = int(np.isfinite(values).all(axis=(0, 1)).argmin())
         return entry, "has infinite or NaN draws. Check that the density is proper, and bound its support."
     stuck = _still(values).sum(axis=0)

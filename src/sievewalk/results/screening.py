@@ -1,13 +1,17 @@
-"""Quick estimates of effective size by batch means (Flegal and Jones 2010). They steer; they never judge."""
+"""Quick estimates of mixing by batch means (Flegal and Jones 2010). They steer; they never judge."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from sievewalk.results.entries import BLOCK_SIZE, Array, series_blocks, standardise
+from sievewalk.results.entries import BLOCK_SIZE, Array, series_blocks
 from sievewalk.results.mixing import TAILS, effective_size, split_chains
+
+TINY = np.finfo(float).tiny
 
 
 def least_ess(draws: Array) -> Array:
-    """A cheap effective size for the mean of each entry of (chain, draw, entry).
+    """A cheap effective size for the mean of each entry of (chain, draw, entry), good to about 15%.
 
     Chains that disagree or drift get a small one. It is 0 for an entry that is constant or not finite,
     and for chains of fewer than 8 draws.
@@ -15,42 +19,55 @@ def least_ess(draws: Array) -> Array:
     chains, length, entries = draws.shape
     if length < 8 or entries == 0:
         return np.zeros(entries)
-    # Some 500 batch means in all give an error near 15%. Geyer's sum handles what correlation they keep.
-    batch = max(1, length // max(64, 512 // chains))
-    sizes = []
-    for block in series_blocks(draws[:, length % batch :]):
-        with np.errstate(invalid="ignore"):
-            scaled, _ = standardise(block)
-            means = (scaled.reshape(-1, batch) @ np.full(batch, 1 / batch)).reshape(len(block), chains, -1)
-            variance = np.einsum("ecd,ecd->e", scaled, scaled) / scaled[0].size - means.mean(axis=(1, 2)) ** 2
-            # Strict alternation leaves the batch means constant, and counts for nothing.
-            worth = variance / np.maximum(means.var(axis=(1, 2)), 1e-300)
-            sizes.append(np.nan_to_num(effective_size(split_chains(means)) * worth))
-    size = chains * length
-    return np.minimum(np.concatenate(sizes), size * np.log10(size))
+    # A few hundred batch means are enough, since Geyer's sum allows for the correlation that they keep.
+    batch = max(1, length // max(32, 512 // chains))
+    size = chains * (length - length % batch)
+    pieces, squares = [], np.zeros(entries)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for tile in _tiles(draws, batch):
+            # Measured from one draw, the squares keep their digits at any offset.
+            moved = np.subtract(tile, draws[0, -1], dtype=float).reshape(-1, batch, entries)
+            pieces.append(np.full(batch, 1 / batch) @ moved)
+            squares += np.einsum("bde,bde->e", moved, moved)
+        means = np.concatenate(pieces)
+        variance = squares / size - means.mean(axis=0) ** 2
+        blocks = series_blocks(means.reshape(chains, -1, entries))
+        sizes = np.concatenate([effective_size(split_chains(block)) for block in blocks])
+        # Centring each short half-chain on its own mean lowers its autocorrelation time by this share.
+        sizes *= 1 - min(4 * chains / len(means), 1 / 8)
+        sizes *= variance / np.maximum(means.var(axis=0), TINY)
+    return np.asarray(np.clip(np.nan_to_num(sizes), 0, size * np.log10(size)))
 
 
 def suspicion(draws: Array) -> Array:
-    """Rank the entries of finite (chain, draw, entry) draws: the higher, the worse an entry seems to mix.
+    """Score the entries of finite (chain, draw, entry) draws: the higher, the worse an entry seems to mix.
 
     It is the greatest autocorrelation time of three indicators: below the median, and below each tail's
     quantile. So it sees what the rank-based diagnostics see, at any scale, without sorting the draws.
     """
     chains, length, entries = draws.shape
+    few = draws[:, :: max(1, chains * length // 128)].reshape(-1, entries).T.copy()
+    few.sort(axis=1)
+    cuts = [few[:, int(level * few.shape[1])].copy() for level in (0.5, *TAILS)]
     # Counts of up to 255 are summed as bytes, which is several times quicker.
-    batch = min(255, max(1, length // 4))
-    draws = draws[:, length % batch :]
-    step = max(64, BLOCK_SIZE // (chains * length))
-    times = np.zeros(entries)
-    for start in range(0, entries, step):
-        block = draws[:, :, start : start + step]
-        width = block.shape[2]
-        few = np.sort(block[:, :: max(1, chains * length // 128)].reshape(-1, width).T, axis=1)
-        worst = times[start : start + step]
-        for level in (0.5, *TAILS):
-            below = block <= few[:, int(level * few.shape[1])].copy()
-            counts = below.view(np.uint8).reshape(chains, -1, batch, width).sum(axis=2, dtype=np.uint8)
-            shares = counts.reshape(-1, width) / batch
-            share = shares.mean(axis=0)
-            np.maximum(worst, batch * shares.var(axis=0) / np.maximum(share * (1 - share), 1e-300), out=worst)
-    return times
+    batch = min(255, max(1, length // 8))
+    counts = [
+        [(tile <= cut).view(np.uint8).sum(axis=2, dtype=np.uint8).reshape(-1, entries) for cut in cuts]
+        for tile in _tiles(draws, batch)
+    ]
+    shares = np.concatenate(counts, axis=1) / np.float32(batch)
+    share = shares.mean(axis=1, dtype=float)
+    times = batch * shares.var(axis=1) / np.maximum(share * (1 - share), TINY)
+    # An entry that seems constant in this subset must move very rarely, so it comes first.
+    return np.where((share == 1).all(axis=0), np.inf, times.max(axis=0))
+
+
+def _tiles(draws: Array, batch: int) -> Iterator[Array]:
+    """Views of shape (chain, batch, draw, entry) that fit the cache, in order. Odd first draws are dropped."""
+    chains, length, entries = draws.shape
+    batches = draws[:, length % batch :].reshape(chains, -1, batch, entries)
+    batch_step = max(1, BLOCK_SIZE // (4 * batch * entries))
+    chain_step = max(1, batch_step // batches.shape[1])
+    for chain in range(0, chains, chain_step):
+        for start in range(0, batches.shape[1], batch_step):
+            yield batches[chain : chain + chain_step, start : start + batch_step]
