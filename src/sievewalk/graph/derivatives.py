@@ -1,0 +1,215 @@
+"""Gradients by reverse accumulation (Griewank and Walther 2008, "Evaluating Derivatives", chapter 3)."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sievewalk.graph import arrays, loops, ops
+from sievewalk.graph.node import Node, Shape, ancestry, as_node, broadcast, dependents
+from sievewalk.graph.partials import PARTIALS
+from sievewalk.graph.rewrite import substitute
+from sievewalk.graph.values import SEVERAL_RESULTS, is_elementwise
+
+# Gathers of up to this many entries are scattered back together: a Python loop makes thousands of them.
+_SMALL_GATHER = 16
+
+
+class NotDifferentiableError(Exception):
+    """The graph has an op whose derivative is unknown."""
+
+
+def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
+    """The derivatives of the sum of the output's entries. An input may be any node, not just a variable."""
+    return pull_back([(output, broadcast(1.0, output.shape))], inputs)
+
+
+def pull_back(seeds: Sequence[tuple[Node, Node]], inputs: Sequence[Node]) -> list[Node]:
+    """The inputs' cotangents, given pairs of an output and its cotangent."""
+    sources = set(inputs)
+    ordered = ancestry([output for output, _ in seeds], sources.__contains__)
+    varying = dependents(
+        [node for node in ordered if node.dtype is float or node.op in SEVERAL_RESULTS], sources
+    )
+    ledger = _Ledger()
+    for output, cotangent in seeds:
+        ledger.add(output, cotangent, has_zeros=not cotangent.is_filled_with(1))
+    for node in reversed(ordered):
+        if node in varying and node not in sources and node in ledger.reached:
+            ledger.propagate(node, varying)
+    return [ledger.total(node) for node in inputs]
+
+
+class _Ledger:
+    """The contributions to each node's cotangent so far."""
+
+    def __init__(self) -> None:
+        self.reached: set[Node] = set()
+        self.parts: dict[Node, list[Node]] = defaultdict(list)
+        self.gathers: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
+        self.items: dict[Node, dict[int, Node]] = defaultdict(dict)
+        # Behind an unchosen branch the cotangent is zero, and must stay so even if a partial is NaN.
+        self.with_zeros: set[Node] = set()
+
+    def add(self, node: Node, cotangent: Node | None, *, has_zeros: bool) -> None:
+        self.reached.add(node)
+        if cotangent is not None:
+            self.parts[node].append(cotangent)
+        if has_zeros:
+            self.with_zeros.add(node)
+
+    def total(self, node: Node) -> Node:
+        parts = list(self.parts[node])
+        if uses := self.gathers[node]:
+            indices = [
+                arrays.flatten([broadcast(use.args[axis + 1], use.shape) for use, _ in uses])
+                for axis in range(node.ndim)
+            ]
+            parts.append(arrays.scatter_add(arrays.flatten([each for _, each in uses]), indices, node.shape))
+        return sum(parts, broadcast(0.0, node.shape))
+
+    def propagate(self, node: Node, varying: set[Node]) -> None:
+        has_zeros = node in self.with_zeros
+        shares: Sequence[Node | None]
+        if node.op == "loop":
+            shares = _through_loop(node, self.items[node], varying)
+        elif node.op == "item":
+            self.items[node.args[0]][node.detail] = self.total(node)
+            shares = [None]
+        elif (
+            node.op == "gather"
+            and node.size <= _SMALL_GATHER
+            and all(each.is_constant for each in node.args[1:])
+        ):
+            self.gathers[node.args[0]].append((node, self.total(node)))
+            shares = [None]
+        elif is_elementwise(node):
+            shares = _through_elementwise(node, self.total(node), varying, has_zeros=has_zeros)
+        elif node.op in _STRUCTURAL:
+            shares = _STRUCTURAL[node.op](node, self.total(node), *node.args)
+        else:
+            raise NotDifferentiableError(node.op)
+        has_zeros |= node.op in ("where", "maximum", "minimum", "logaddexp", "loop")
+        has_zeros |= node.op == "gather" and node.size < node.args[0].size
+        for arg, share in zip(node.args, shares, strict=False):
+            if arg in varying:
+                self.add(arg, share, has_zeros=has_zeros)
+
+
+def _unbroadcast(cotangent: Node, shape: Shape) -> Node:
+    padded = (1,) * (cotangent.ndim - len(shape)) + shape
+    repeated = [axis for axis, length in enumerate(padded) if length < cotangent.shape[axis]]
+    return cotangent if cotangent.shape == shape else arrays.reshape(arrays.total(cotangent, repeated), shape)
+
+
+def partial_derivative(node: Node, position: int) -> Node:
+    """The derivative of an elementwise node with respect to one of its arguments."""
+    rules = PARTIALS.get(node.op, ())
+    rule = rules[position] if rules else None
+    if rule is None:
+        raise NotDifferentiableError(node.op)
+    return as_node(rule(node, *node.args))
+
+
+def _through_elementwise(
+    node: Node, cotangent: Node, varying: set[Node], *, has_zeros: bool
+) -> list[Node | None]:
+    def share(position: int) -> Node:
+        if node.op == "where":
+            return ops.where(node.args[0], *((cotangent, 0.0) if position == 1 else (0.0, cotangent)))
+        slope = partial_derivative(node, position)
+        if slope.is_filled_with(-1):
+            return -cotangent
+        if has_zeros and not (slope.is_constant and np.isfinite(slope.value).all()):
+            return ops.where(ops.equal(cotangent, 0.0), 0.0, cotangent * slope)
+        return cotangent * slope
+
+    return [
+        _unbroadcast(share(at), arg.shape) if arg in varying else None for at, arg in enumerate(node.args)
+    ]
+
+
+def _through_reduce(node: Node, cotangent: Node, source: Node) -> list[Node]:
+    kind, axes = node.detail
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(source.shape))
+    spread, result = broadcast(arrays.reshape(cotangent, kept), source.shape), arrays.reshape(node, kept)
+    if kind == "add":
+        return [spread]
+    if kind == "add_logs":
+        return [spread / source]
+    if kind == "multiply":
+        zero = ops.equal(source, 0.0)
+        nonzero = ops.where(zero, 1.0, source)
+        others = arrays.reduce(kind, nonzero, axes, keepdims=True) / nonzero
+        return [ops.where(arrays.total(zero, axes, keepdims=True) > zero, 0.0, spread * others)]
+    attained = ops.equal(source, result)
+    return [ops.where(attained, spread / arrays.total(ops.cast(attained, float), axes, keepdims=True), 0.0)]
+
+
+def _through_concatenate(node: Node, cotangent: Node, *pieces: Node) -> list[Node]:
+    ends = np.cumsum([piece.size for piece in pieces])
+    return [
+        arrays.gather(cotangent, [np.arange(end - piece.size, end).reshape(piece.shape)])
+        for end, piece in zip(ends, pieces, strict=True)
+    ]
+
+
+def _through_cholesky(factor: Node, cotangent: Node, matrix: Node) -> list[Node]:
+    """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
+    halved = np.tri(factor.shape[0]) - np.eye(factor.shape[0]) / 2
+    upper = arrays.transpose(factor)
+    inner = arrays.solve_upper(upper, (upper @ cotangent) * halved)
+    both = arrays.solve_upper(upper, arrays.transpose(inner))
+    return [(both + arrays.transpose(both)) * halved]
+
+
+def _through_solve_lower(solution: Node, cotangent: Node, lower: Node, right: Node) -> list[Node]:
+    share = arrays.solve_upper(arrays.transpose(lower), cotangent)
+    return [(share @ arrays.transpose(solution)) * -np.tri(lower.shape[0]), share]
+
+
+_STRUCTURAL: dict[str, Callable[..., list[Node]]] = {
+    "broadcast": lambda node, cotangent, source: [_unbroadcast(cotangent, source.shape)],
+    "gather": lambda node, cotangent, source, *indices: [
+        arrays.scatter_add(cotangent, indices, source.shape)
+    ],
+    "scatter_add": lambda node, cotangent, values, *indices: [
+        arrays.gather(cotangent, indices, values.shape)
+    ],
+    "concatenate": _through_concatenate,
+    "reduce": _through_reduce,
+    "cholesky": _through_cholesky,
+    "solve_lower": _through_solve_lower,
+}
+
+
+def _through_loop(node: Node, cotangents: dict[int, Node], varying: set[Node]) -> list[Node | None]:
+    """Run the loop again to record its states, then run backwards through them."""
+    body: loops.Body = node.detail.renamed()
+    if body.masked or not node.args[0].is_filled_with(body.length):
+        raise NotDifferentiableError("a loop of unknown length")
+    count = len(body.carried)
+    initial, captured = list(node.args[1 : count + 1]), node.args[count + 1 :]
+    wanted = [at for at, each in enumerate(captured) if each in varying]
+    floats = [at for at, each in enumerate(initial) if each.dtype is float]
+
+    def inside(nodes: Sequence[Node], counter: Node, state: Sequence[Node]) -> list[Node]:
+        return substitute(nodes, dict(zip(body.placeholders, [counter, *state, *captured], strict=True)))
+
+    history = loops.scan(lambda at, state: (inside(body.updates, at, state), state), initial, body.length)[1]
+
+    def backwards(counter: Node, sums: list[Node]) -> list[Node]:
+        step = body.length - 1 - counter
+        seeds = [(body.updates[at], each) for at, each in zip(floats, sums, strict=False)]
+        seeds += [(body.results[at], each[step]) for at, each in cotangents.items() if at >= count]
+        shares = pull_back(
+            seeds, [*(body.carried[at] for at in floats), *(body.captured[at] for at in wanted)]
+        )
+        shares = inside(shares, step, [stack[step] for stack in history])
+        return [share if at < len(floats) else sums[at] + share for at, share in enumerate(shares)]
+
+    start = [cotangents.get(at, broadcast(0.0, initial[at].shape)) for at in floats]
+    start += [broadcast(0.0, captured[at].shape) for at in wanted]
+    positions = [at + 1 for at in floats] + [at + count + 1 for at in wanted]
+    found = dict(zip(positions, loops.repeat(backwards, start, body.length), strict=True))
+    return [found.get(position) for position in range(len(node.args))]

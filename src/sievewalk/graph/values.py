@@ -1,0 +1,138 @@
+"""What each op means, in NumPy. Folds constants, and is the reference that native code is tested against.
+
+An elementwise op is named after the NumPy or scipy.special ufunc that it equals, apart from those in
+`ELEMENTWISE`. The other ops are in `STRUCTURAL`.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sievewalk.graph.node import Array, Node, ancestry, constant, intern
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "where": np.where,
+    "fma": lambda left, right, addend: left * right + addend,
+    "right_shift": lambda bits, count: (bits.astype(np.uint64) >> count.astype(np.uint64)).astype(int),
+    "to_float": lambda x: x.astype(float),
+    "to_int": lambda x: np.clip(np.nan_to_num(x), -(2**62), 2**62).astype(int),
+    "float_bits": lambda x: np.array(x).view(int),
+    "bits_float": lambda x: np.array(x).view(float),
+}
+
+
+@functools.cache
+def elementwise_function(op: str) -> Callable[..., Any]:
+    found: Callable[..., Any] | None = ELEMENTWISE.get(op) or getattr(np, op, None)
+    if found is not None:
+        return found
+    from scipy import special
+
+    ufunc: Callable[..., Any] = getattr(special, op)
+    return ufunc
+
+
+def _clamped(indices: Sequence[Array], shape: Sequence[int]) -> tuple[Array, ...]:
+    return tuple(np.clip(index, 0, length - 1) for index, length in zip(indices, shape, strict=True))
+
+
+def _scatter_add(node: Node, values: Array, *indices: Array) -> Array:
+    total: Array = np.zeros(node.shape, node.dtype)
+    values, *positions = np.broadcast_arrays(values, *_clamped(indices, node.shape))
+    np.add.at(total, tuple(positions), values)
+    return total
+
+
+def _reduce(node: Node, values: Array) -> Any:
+    kind, axes = node.detail
+    if kind == "add_logs":
+        return np.log(values).sum(axes)
+    return getattr(np, kind).reduce(values, axes)
+
+
+def _loop(node: Node, limit: Array, *given: Array) -> list[Array]:
+    body = node.detail
+    carried, captured = list(given[: len(body.carried)]), given[len(body.carried) :]
+    stacks: list[Array] = [np.zeros((body.length, *each.shape), each.dtype) for each in body.outputs]
+    for step in range(min(int(limit), body.length) if stacks else int(limit)):
+        if body.masked and not carried[0]:
+            break
+        results = evaluate(
+            body.results, dict(zip(body.placeholders, (step, *carried, *captured), strict=True))
+        )
+        carried = results[: len(carried)]
+        for stack, output in zip(stacks, results[len(carried) :], strict=True):
+            stack[step] = output
+    return carried + stacks
+
+
+def _callback(node: Node, enabled: Array, *inputs: Array) -> list[Array]:
+    if not enabled:
+        return [np.zeros(shape, dtype) for shape, dtype in node.detail.results]
+    return [np.asarray(batch)[0] for batch in node.detail.function(*(each[None] for each in inputs))]
+
+
+def _cholesky(node: Node, matrix: Array) -> Array:
+    factor = np.zeros(node.shape)
+    for column in range(len(matrix)):  # unlike LAPACK, carries on with NaN from a pivot that is not positive
+        rest = matrix[column:, column] - factor[column:, :column] @ factor[column, :column]
+        factor[column:, column] = rest / np.sqrt(rest[0])
+    return factor
+
+
+def _solve_lower(node: Node, lower: Array, right: Array) -> Array:
+    solution = np.zeros(node.shape)
+    for row in range(len(lower)):
+        solution[row] = (right[row] - lower[row, :row] @ solution[:row]) / lower[row, row]
+    return solution
+
+
+STRUCTURAL: dict[str, Callable[..., Any]] = {
+    "constant": lambda node: node.detail,
+    "broadcast": lambda node, x: np.broadcast_to(x, node.shape),
+    "gather": lambda node, x, *indices: x[_clamped(indices, x.shape)],
+    "scatter_add": _scatter_add,
+    "concatenate": lambda node, *pieces: np.concatenate([piece.ravel() for piece in pieces]),
+    "reduce": _reduce,
+    "cholesky": _cholesky,
+    "solve_lower": _solve_lower,
+    "loop": _loop,
+    "callback": _callback,
+    "item": lambda node, results: results[node.detail],
+}
+SEVERAL_RESULTS = ("loop", "callback")
+
+
+def is_elementwise(node: Node) -> bool:
+    return node.op not in STRUCTURAL and node.op != "variable"
+
+
+def compute(node: Node, arguments: Sequence[Any]) -> Any:
+    """The node's value, given its arguments' values."""
+    with np.errstate(all="ignore"):
+        if node.op in STRUCTURAL:
+            result = STRUCTURAL[node.op](node, *arguments)
+        else:
+            result = elementwise_function(node.op)(*arguments)
+    return result if node.op in SEVERAL_RESULTS else np.asarray(result, dtype=node.dtype)
+
+
+def fold(op: str, args: tuple[Node, ...], shape: tuple[int, ...], dtype: type, detail: Any = None) -> Node:
+    """The node with these fields, or its value if that is already known."""
+    if 0 in shape:
+        return constant(np.empty(shape, dtype))
+    if all(arg.op == "constant" for arg in args):
+        return constant(compute(Node(op, args, shape, dtype, detail), [arg.detail for arg in args]))
+    return intern(op, args, shape, dtype, detail)
+
+
+def evaluate(roots: Sequence[Node], given: Mapping[Node, ArrayLike]) -> list[Array]:
+    """The roots' values, given those of the variables."""
+    known: dict[Node, Any] = {node: np.asarray(value, dtype=node.dtype) for node, value in given.items()}
+    for node in ancestry(roots, known.__contains__):
+        if node not in known:
+            known[node] = compute(node, [known[arg] for arg in node.args])
+    return [known[root] for root in roots]
