@@ -9,11 +9,11 @@ from sievewalk.results.entries import Array
 GRID_SIZE = 512
 
 
-def kernel_density(ordered: Array, low: float, high: float) -> tuple[Array, Array]:
+def kernel_density(ordered: Array, low: float, high: float, decay: float = 1 / 5) -> tuple[Array, Array]:
     """A grid from `low` to `high`, and the density of the sorted draws on it.
 
-    The kernel is Gaussian, with the bandwidth and the reflection at the ends of Silverman (1986),
-    "Density Estimation", sections 3.4.2 and 2.10.
+    The kernel is Gaussian and reflected at the ends, with a bandwidth of 0.9 * spread * n ** -decay
+    (Silverman 1986, "Density Estimation for Statistics and Data Analysis").
     """
     count = len(ordered)
     edges = np.linspace(low, high, GRID_SIZE + 1)
@@ -21,10 +21,11 @@ def kernel_density(ordered: Array, low: float, high: float) -> tuple[Array, Arra
     ends[0] = np.searchsorted(ordered, low)
     width = (high - low) / GRID_SIZE
 
-    # Spreads are in cells of the grid, so that the scale of the draws plays no part.
-    deviation = ((np.clip(ordered, low, high) - low) / width).std()
-    quartile_range = (ordered[3 * count // 4] - ordered[count // 4]) / width
-    bandwidth = max(0.9 * min(deviation, quartile_range / 1.34) * count**-0.2, 0.5)
+    # The sd would blur separate modes together. The shortest interval that holds a quarter of the
+    # draws measures the tallest mode alone, and for a normal it is 0.637 sd long.
+    quarter = max(1, count // 4)
+    spread = (ordered[quarter:] - ordered[:-quarter]).min() / 0.637
+    bandwidth = max(0.9 * spread / width * count**-decay, 0.5)
     reach = math.ceil(4 * bandwidth)
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / bandwidth) ** 2)
     smooth = np.convolve(np.pad(np.diff(ends), reach, mode="symmetric"), kernel / kernel.sum(), "valid")
@@ -41,5 +42,7 @@ def find_mode(ordered: Array, discrete: bool) -> float:
         return float(lower)
     # Heavy tails would stretch the grid until the peak fell inside one cell.
     fence = 3 * (upper - lower)
-    grid, density = kernel_density(ordered, max(ordered[0], lower - fence), min(ordered[-1], upper + fence))
+    low, high = max(ordered[0], lower - fence), min(ordered[-1], upper + fence)
+    # A peak is best located with more smoothing than a curve needs (Eddy 1980).
+    grid, density = kernel_density(ordered, low, high, decay=1 / 7)
     return float(grid[density.argmax()])

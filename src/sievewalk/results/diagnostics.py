@@ -87,8 +87,8 @@ def judge(draws: Draws, labels: Labels | None = None, *, ess: float | None = Non
     if reading.shortfall > 1:
         return Verdict(False, _explain(worst, reading, limits), worst, least, greatest)
     message = (
-        f"Converged: the chains agree (R-hat {greatest:.3f} at worst), "
-        f"with about {least:,.0f} effective draws or more for each parameter."
+        f"Converged: the chains agree (R-hat at most {limits.r_hat:.4g}), "
+        f"and each parameter has at least {limits.ess:,.0f} effective draws."
     )
     return Verdict(True, message, worst, least, greatest)
 
@@ -196,7 +196,8 @@ def _explain(row: str, reading: _Reading, limits: _Limits) -> str:
     if reading.r_hat > 1.1:
         return (
             f"Not converged: the chains disagree about {row}. {figures}. Look at fit.plot('trace'): "
-            "stuck chains need a tuned step or a longer warm-up, and drifting ones a proper density."
+            "slow chains need more draws, stuck ones a tuned step, and drifting ones a longer warm-up "
+            "or a proper density."
         )
     return (
         f"Not converged: {row} needs more draws. {figures}. "

@@ -1,5 +1,6 @@
-"""The result of a run. Each method's work is done in a module that is imported when first needed."""
+"""The result of a run. Heavy libraries are imported only by the methods that need them."""
 
+import copy
 import html
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,11 +9,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sievewalk.errors import ModelError
+from sievewalk.results import convert
+from sievewalk.results.atomic import FilePath, replacing
+from sievewalk.results.derive import Function, evaluate
 from sievewalk.results.diagnostics import Verdict, judge
 from sievewalk.results.entries import Array, Draws, Labels, unknown_name
+from sievewalk.results.selection import Truth, list_entries
 
 if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+    from matplotlib.figure import Figure
+
     from sievewalk.results.summary import Summary
+
+Seed = int | np.random.SeedSequence | np.random.Generator | None
 
 
 class Plan(tuple[str, ...]):
@@ -69,6 +80,16 @@ class Fit:
         return chains, length
 
     @property
+    def headline(self) -> str:
+        names = [
+            f"{name} ({' x '.join(map(str, values.shape[2:]))})" if values.ndim > 2 else name
+            for name, values in self.draws.items()
+        ]
+        listed = ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+        chains, length = self.shape
+        return f"Fit of {listed}: {chains} chain{'s' * (chains != 1)} of {length:,} draws"
+
+    @property
     def verdict(self) -> Verdict:
         if self._verdict is None and self.independent:
             message = "The draws are independent, so they need no check of convergence."
@@ -87,18 +108,67 @@ class Fit:
 
         return summarise(self.draws, self.labels, self.independent)
 
+    def derive(self, /, *, rng: Seed = None, **functions: Function) -> "Fit":
+        """A new Fit that also holds each function's value at every draw, and keeps this one's verdict.
+
+        A function names the parameters that it needs, earlier derived ones included. If it takes `rng`,
+        it gets a Generator seeded from the `rng` given here.
+        """
+        try:
+            generator = np.random.default_rng(rng)
+        except (TypeError, ValueError):
+            raise ModelError(f"rng must be a seed, a Generator or None, not {rng!r}.") from None
+        derived = copy.copy(self)
+        derived.draws, derived._verdict = dict(self.draws), self.verdict
+        for name, function in functions.items():
+            if name in self.draws:
+                raise ModelError(f"This fit already has {name}. Give the derived quantity another name.")
+            derived.draws[name] = evaluate(name, function, derived.draws, generator)
+        return derived
+
+    def plot(
+        self, kind: str = "overview", truth: Truth | None = None, *, names: str | Sequence[str] | None = None
+    ) -> "Figure":
+        """Kinds: overview, trace, running_mean, density, autocorr and pair.
+
+        `truth` maps names to values to mark, and `names` says what to show. Both take parameters
+        ("beta") and rows of the summary ("beta[0]").
+        """
+        from sievewalk.results.plots import plot
+
+        return plot(kind, list_entries(self.draws, self.labels, names, truth), self.verdict.worst)
+
+    def report(self, path: FilePath, truth: Truth | None = None) -> None:
+        """Write one HTML file that works offline: the verdict, the summary, the plots and the plan."""
+        from sievewalk.results.report import render
+
+        with replacing(path) as draft:
+            draft.write_text(
+                render(self, list_entries(self.draws, self.labels, None, truth)), encoding="utf-8"
+            )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A column for each row of the summary, indexed by chain and draw."""
+        return convert.to_frame(self.draws, self.labels)
+
+    def to_arviz(self, log_likelihood: Function | None = None) -> "xr.DataTree":
+        """ArviZ's layout. For LOO, give a function from one draw to each observation's log-likelihood."""
+        import xarray as xr
+
+        groups = {"posterior": convert.to_dataset(self.draws, self.labels)}
+        if log_likelihood is not None:
+            pointwise = evaluate("log_likelihood", log_likelihood, self.draws)
+            if pointwise.ndim == 2:
+                raise ModelError("log_likelihood must return a value for each observation. Do not sum them.")
+            groups["log_likelihood"] = convert.to_dataset({"y": pointwise}, {})
+        return xr.DataTree.from_dict(groups)
+
     def __repr__(self) -> str:
-        return f"{self._headline()}\n{self.verdict}"
+        return f"{self.headline}\n{self.verdict}"
 
     def _repr_html_(self) -> str:
-        lines = "".join(f"<p>{html.escape(line)}</p>" for line in (self._headline(), self.verdict.message))
-        return lines + (self.summary()._repr_html_() if self.shape[1] else "")
-
-    def _headline(self) -> str:
-        names = [f"{name}{list(values.shape[2:]) or ''}" for name, values in self.draws.items()]
-        listed = ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
-        chains, length = self.shape
-        return f"Fit of {listed}: {chains} chain{'s' * (chains != 1)} of {length:,} draws"
+        lines = "".join(f"<p>{html.escape(line)}</p>" for line in (self.headline, self.verdict.message))
+        return lines + self.summary()._repr_html_()
 
 
 def _check_draws(draws: Draws) -> None:

@@ -59,7 +59,9 @@ def autocovariance(series: Array, lags: int) -> Array:
         size = size * 3 // 4
     parts = np.fft.rfft(series - series.mean(axis=2, keepdims=True), size).view(float)
     squares = np.einsum("ecf,ecf->ef", parts, parts)
-    return np.fft.irfft(squares[:, ::2] + squares[:, 1::2], size)[:, :lags] / (chains * length)
+    sums: Array = np.fft.irfft(squares[:, ::2] + squares[:, 1::2], size)[:, :lags]
+    sums /= chains * length
+    return sums
 
 
 def effective_size(series: Array) -> Array:

@@ -63,7 +63,7 @@ def suspicion(draws: Array) -> Array:
 
 
 def _tiles(draws: Array, batch: int) -> Iterator[Array]:
-    """Views of shape (chain, batch, draw, entry) that fit the cache, in order. Odd first draws are dropped."""
+    """Views of shape (chain, batch, draw, entry) that fit the cache, in order, less a few first draws."""
     chains, length, entries = draws.shape
     batches = draws[:, length % batch :].reshape(chains, -1, batch, entries)
     batch_step = max(1, BLOCK_SIZE // (4 * batch * entries))

@@ -57,7 +57,7 @@ def _describe(series: Array, discrete: bool, independent: bool) -> Array:
     entries, chains, length = series.shape
     table = np.full((entries, len(COLUMNS)), np.nan)
     finite = np.isfinite(series).all(axis=(1, 2))
-    if not finite.any():
+    if not series[finite].size:
         return table
     series = series[finite]
     count = chains * length
@@ -86,7 +86,7 @@ def _quantile(ordered: Array, level: float) -> Array:
     """NumPy's default quantile, read off draws that are already sorted."""
     place = level * (ordered.shape[1] - 1)
     below, above = ordered[:, math.floor(place)], ordered[:, math.ceil(place)]
-    return below + (place % 1) * (above - below)
+    return np.asarray(below + (place % 1) * (above - below))
 
 
 def _format_row(row: Mapping[str, object]) -> list[str]:
