@@ -1,0 +1,119 @@
+"""Exponentials and logarithms as branch-free graph operations on one number.
+
+Range reduction follows Cody and Waite (1980), "Software Manual for the Elementary Functions". Only
+instructions that SSE2 has are used, and nothing relies on `fma` rounding once.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sievewalk.graph import Node, ops
+from sievewalk.graph.random import polynomial
+from sievewalk.native import coefficients
+
+# Adding this rounds to a whole number, which is then found in the sum's low bits.
+ROUNDER = 1.5 * 2.0**52
+# log 2 in two parts. The first has 32 bits, so its multiples are exact.
+_LOG_TWO_HIGH, _LOG_TWO_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_BIAS = 1023
+_UNDERFLOW, _OVERFLOW = -746.0, 710.0
+_SMALLEST_NORMAL = 2.0**-1022
+_HEADROOM = 54  # binades by which a subnormal number is lifted
+
+
+def bits_of(number: float) -> int:
+    return int(np.float64(number).view(np.int64))
+
+
+def at_least(x: Node, low: float) -> Node:
+    """One instruction, where `maximum` takes several. NaN stays NaN."""
+    return ops.where(x < low, low, x)
+
+
+def at_most(x: Node, high: float) -> Node:
+    return ops.where(x > high, high, x)
+
+
+def paired_polynomial(x: Node, terms: Sequence[float]) -> Node:
+    """Even and odd terms apart, which halves the chain of operations that wait for each other."""
+    return ops.fma(polynomial(x * x, terms[1::2]), x, polynomial(x * x, terms[::2]))
+
+
+def _reduced(x: Node, bias: int) -> tuple[Node, Node]:
+    """The r of x = k log 2 + r, and an integer whose low bits are k + bias."""
+    shifted = ops.fma(x, 1 / math.log(2), ROUNDER + bias)
+    k = shifted - (ROUNDER + bias)
+    return ops.fma(k, -_LOG_TWO_LOW, ops.fma(k, -_LOG_TWO_HIGH, x)), ops.float_bits(shifted)
+
+
+def exp(x: Node) -> Node:
+    r, exponent = _reduced(at_most(at_least(x, _UNDERFLOW), _OVERFLOW), 2 * _BIAS)
+    # 2^k comes in two halves, so that the last product overflows or underflows as it should.
+    half = exponent >> 1
+    first, second = ops.bits_float(half << 52), ops.bits_float((exponent - half) << 52)
+    return ops.fma(ops.fma(r * r, paired_polynomial(r, coefficients.EXP), r), first, first) * second
+
+
+def decay(x: Node) -> Node:
+    """exp(-|x|), which cannot overflow and so is cheaper than `exp`."""
+    while x.op == "negative" or (x.op == "subtract" and x.args[0].is_filled_with(0)):
+        x = x.args[-1]
+    negated = ops.bits_float(ops.float_bits(x) | bits_of(-0.0))
+    r, exponent = _reduced(at_least(negated, _UNDERFLOW), _BIAS + _HEADROOM)
+    unit = 2.0**-_HEADROOM
+    remainder = paired_polynomial(r, [unit * each for each in coefficients.EXP])
+    return ops.fma(ops.fma(remainder, r, unit), r, unit) * ops.bits_float(exponent << 52)
+
+
+def expm1(x: Node) -> Node:
+    r, exponent = _reduced(at_most(at_least(x, -40.0), _OVERFLOW), _BIAS - 1)
+    half = ops.bits_float(exponent << 52)
+    halved = ops.fma(ops.fma(r * r, paired_polynomial(r, coefficients.EXPM1), r), half, half - 0.5)
+    return ops.where(abs(x) < 2.0**-54, x, halved + halved)
+
+
+def binade(x: Node, offset: Node | float = 0.0) -> tuple[Node, Node]:
+    """For the k that puts x / 2^k between sqrt(1/2) and sqrt(2): k - offset, and k in the exponent's bits."""
+    distance = ops.float_bits(x) - bits_of(math.sqrt(0.5))
+    biased = ops.bits_float((distance >> 52) ^ bits_of(2.0**52 + 2048))
+    return biased - offset, distance & (-1 << 52)
+
+
+def _log_near_one(f: Node, terms: Sequence[float] = coefficients.LOG) -> Node:
+    """log(1 + f) = 2 atanh(s), for s = f / (2 + f). The leading term f carries no rounding error."""
+    s = f / (f + 2.0)
+    return ops.fma(s, ops.fma(s * s, paired_polynomial(s * s, terms), -f), f)
+
+
+def _with_limits(x: Node, k: Node) -> Node:
+    """Make the exponent carry the logarithm of zero, infinity, a negative number or NaN."""
+    return ops.where(x > 0, ops.where(x < np.inf, k, x), ops.where(ops.equal(x, 0.0), -np.inf, np.nan))
+
+
+def log(x: Node) -> Node:
+    subnormal = x < _SMALLEST_NORMAL
+    lifted = ops.where(subnormal, x * 2.0**_HEADROOM, x)
+    k, exponent = binade(lifted, ops.where(subnormal, 2.0**52 + 2048 + _HEADROOM, 2.0**52 + 2048))
+    f = ops.bits_float(ops.float_bits(lifted) - exponent) - 1.0
+    return ops.fma(_with_limits(x, k), math.log(2), _log_near_one(f))
+
+
+def log1p(x: Node) -> Node:
+    k, exponent = binade(x + 1.0, 2.0**52 + 2048)
+    # (1 + x) / 2^k - 1, without the rounding of 1 + x. 2^(1 - k) has valid bits for every k.
+    f = ops.bits_float(ops.float_bits(x) - exponent) + ops.fma(ops.bits_float(bits_of(2) - exponent), 0.5, -1)
+    regular = ops.fma(k, math.log(2), _log_near_one(f))
+    return _with_limits(x + 1.0, regular)
+
+
+def logaddexp(a: Node, b: Node) -> Node:
+    gap = a - b
+    if not any(each.is_constant and np.isfinite(each.value).all() for each in (a, b)):
+        gap = ops.where(ops.equal(a, b), 0.0, gap)  # equal infinities
+    return ops.where(a < b, b, a) + _log_near_one(decay(gap), coefficients.LOG_TO_TWO)
+
+
+def expit(x: Node) -> Node:
+    return ops.where(x < 0, decay(x), 1.0) / (decay(x) + 1.0)
