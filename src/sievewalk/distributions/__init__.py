@@ -1,0 +1,1 @@
+"""Densities and random variates, as pure functions on nodes."""
