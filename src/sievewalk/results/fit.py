@@ -147,6 +147,12 @@ class Fit:
                 render(self, list_entries(self.draws, self.labels, None, truth)), encoding="utf-8"
             )
 
+    def save(self, path: FilePath) -> None:
+        """Write a netCDF file that `load` and ArviZ both open. A failure leaves any older file whole."""
+        from sievewalk.results.files import save
+
+        save(self, path)
+
     def to_frame(self) -> "pd.DataFrame":
         """A column for each row of the summary, indexed by chain and draw."""
         return convert.to_frame(self.draws, self.labels)

@@ -1,0 +1,87 @@
+"""A fit as a netCDF file in ArviZ's layout. Nothing is pickled, so opening a file runs no code.
+
+The draws are the `posterior` group. The root has two attributes: the format's version, and the rest of
+the fit as JSON, which unlike netCDF can hold any name and a seed of any size.
+"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from sievewalk.errors import ModelError
+from sievewalk.results.atomic import FilePath, replacing
+from sievewalk.results.diagnostics import Verdict
+from sievewalk.results.fit import Fit
+
+FORMAT_VERSION = 1
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def save(fit: Fit, path: FilePath) -> None:
+    tree = fit.to_arviz()
+    posterior = tree["posterior"].data_vars
+    record = {
+        "variables": dict(zip(fit.draws, posterior, strict=True)),
+        "labels": fit.labels,
+        "plan": fit.plan,
+        "acceptance": fit.acceptance,
+        "log_evidence": fit.log_evidence,
+        "independent": fit.independent,
+        "details": fit.details,
+        "verdict": asdict(fit.verdict),
+    }
+    tree.attrs = {"sievewalk_format": FORMAT_VERSION, "sievewalk_fit": json.dumps(record, default=_plain)}
+    # With checksums, damaged draws raise an error instead of loading as other numbers.
+    encoding = {name: {"fletcher32": True} for name, values in posterior.items() if values.size}
+    with replacing(path) as draft:
+        tree.to_netcdf(draft, engine="h5netcdf", encoding={"/posterior": encoding})
+
+
+def load(path: FilePath) -> Fit:
+    """Read a file written by `Fit.save`, wholly into memory."""
+    try:
+        with Path(path).expanduser().open("rb") as stream:
+            return _read(stream, path)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise ModelError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"{path} is truncated or damaged. Copy it again, or save the fit anew.") from error
+
+
+def _read(stream: BinaryIO, path: FilePath) -> Fit:
+    import h5py
+    import xarray as xr
+
+    attributes = {}
+    if HDF5_SIGNATURE.startswith(stream.read(len(HDF5_SIGNATURE))):
+        with h5py.File(stream, "r") as file:
+            attributes = {name: file.attrs[name] for name in file.attrs if name.startswith("sievewalk_")}
+    if "sievewalk_format" not in attributes:
+        raise ModelError(f"{path} is not a saved fit. Give a file that was written by fit.save().")
+    if (found := attributes["sievewalk_format"].item()) > FORMAT_VERSION:
+        raise ModelError(
+            f"{path} is in format {found}, which is newer than this release reads ({FORMAT_VERSION}). "
+            "Upgrade sievewalk."
+        )
+    record = json.loads(attributes["sievewalk_fit"])
+    stream.seek(0)
+    with xr.open_dataset(stream, group="posterior", engine="h5netcdf") as posterior:
+        draws = {name: posterior[stored].to_numpy() for name, stored in record["variables"].items()}
+    return Fit(
+        draws,
+        labels=record["labels"],
+        plan=record["plan"],
+        acceptance=record["acceptance"],
+        log_evidence=record["log_evidence"] and tuple(record["log_evidence"]),
+        independent=record["independent"],
+        details=record["details"],
+        verdict=Verdict(**record["verdict"]),
+    )
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars and arrays, as JSON can hold them."""
+    if not hasattr(value, "tolist"):
+        raise ModelError(f"Cannot save {value!r}. Keep only text and numbers in fit.details.")
+    return value.tolist()
