@@ -1,0 +1,222 @@
+"""Writes one LLVM function as text.
+
+A pure instruction goes in the outermost loop where its operands exist, and only once. So invariant code
+is hoisted and common code is shared as it is written, and LLVM's slow optimisers need not run.
+"""
+
+import itertools
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+SCALAR_TYPES: dict[type, str] = {float: "double", int: "i64", bool: "i1", bytes: "ptr"}
+
+
+@dataclass(eq=False)
+class Block:
+    """The body of a loop, or of the function. `repeats` is how often it is known to run."""
+
+    depth: int = 0
+    repeats: int = 1
+    end: str = ""
+    lines: list[str] = field(default_factory=list)
+    known: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Value:
+    """One number in each lane or, if `uniform`, one for all lanes. The dtype `bytes` is a pointer."""
+
+    text: str
+    dtype: type
+    uniform: bool
+    block: Block
+
+    @property
+    def is_literal(self) -> bool:
+        return not self.text.startswith("%")
+
+
+Position: TypeAlias = int | Value
+
+
+class Function:
+    def __init__(self, lanes: int, declarations: dict[str, str]) -> None:
+        self.lanes, self.declarations = lanes, declarations
+        self.root = Block()
+        self._cells: list[str] = []
+        self._numbers = itertools.count()
+
+    def text(self, header: str) -> str:
+        return "\n".join([f"define {header} nounwind {{", *self._cells, *self.root.lines, "}"])
+
+    def type(self, dtype: type, uniform: bool = False) -> str:
+        return SCALAR_TYPES[dtype] if uniform else f"<{self.lanes} x {SCALAR_TYPES[dtype]}>"
+
+    def typed(self, value: Value) -> str:
+        return f"{self.type(value.dtype, value.uniform)} {value.text}"
+
+    def literal(self, number: float) -> Value:
+        if isinstance(number, float):
+            return Value(f"0x{struct.pack('>d', number).hex()}", float, True, self.root)
+        return Value(str(number).lower(), type(number), True, self.root)
+
+    def value(self, position: Position) -> Value:
+        return position if isinstance(position, Value) else self.literal(position)
+
+    def lane_numbers(self) -> Value:
+        return Value(f"<{', '.join(f'i64 {lane}' for lane in range(self.lanes))}>", int, False, self.root)
+
+    def innermost(self, *places: Position | Block) -> Block:
+        found = self.root
+        for place in places:
+            if not isinstance(place, int):
+                block = place if isinstance(place, Block) else place.block
+                found = block if block.depth > found.depth else found
+        return found
+
+    def effect(self, block: Block, instruction: str, dtype: type, uniform: bool = False) -> Value:
+        """An instruction that must run exactly here."""
+        name = f"%v{next(self._numbers)}"
+        block.lines.append(f"{name} = {instruction}")
+        return Value(name, dtype, uniform, block)
+
+    def pure(self, instruction: str, dtype: type, uniform: bool, *operands: Position | Block) -> Value:
+        block = self.innermost(*operands)
+        found: Value | None = block.known.get(instruction)
+        if found is None:
+            found = block.known[instruction] = self.effect(block, instruction, dtype, uniform)
+        return found
+
+    def widen(self, value: Value) -> Value:
+        """The value in every lane."""
+        if not value.uniform:
+            return value
+        if value.is_literal:
+            return Value(f"splat ({self.typed(value)})", value.dtype, False, self.root)
+        vector = self.type(value.dtype)
+        first = self.pure(
+            f"insertelement {vector} poison, {self.typed(value)}, i32 0", value.dtype, False, value
+        )
+        spread = f"shufflevector {vector} {first.text}, {vector} poison, <{self.lanes} x i32> zeroinitializer"
+        return self.pure(spread, value.dtype, False, first)
+
+    def alike(self, *values: Value) -> list[Value]:
+        """The values, all uniform or all not."""
+        return list(values) if all(each.uniform for each in values) else [self.widen(each) for each in values]
+
+    def binary(self, opcode: str, first: Value, second: Value) -> Value:
+        left, right = self.alike(first, second)
+        dtype = bool if "cmp" in opcode else left.dtype
+        return self.pure(f"{opcode} {self.typed(left)}, {right.text}", dtype, left.uniform, left, right)
+
+    def convert(self, opcode: str, value: Value, dtype: type) -> Value:
+        target = self.type(dtype, value.uniform)
+        return self.pure(f"{opcode} {self.typed(value)} to {target}", dtype, value.uniform, value)
+
+    def select(self, *condition_and_choices: Value) -> Value:
+        values = self.alike(*condition_and_choices)
+        return self.pure(
+            f"select {', '.join(map(self.typed, values))}", values[1].dtype, values[1].uniform, *values
+        )
+
+    def call(self, name: str, dtype: type, uniform: bool, *arguments: Value) -> Value:
+        """Call a pure function, which is declared unless the module defines it."""
+        returns = self.type(dtype, uniform)
+        if name not in self.declarations:
+            parameters = ", ".join(self.type(each.dtype, each.uniform) for each in arguments)
+            self.declarations[name] = f"declare {returns} @{name}({parameters})"
+        listed = ", ".join(map(self.typed, arguments))
+        return self.pure(f"call {returns} @{name}({listed})", dtype, uniform, *arguments)
+
+    def suffix(self, dtype: type, uniform: bool = False) -> str:
+        """How the name of an intrinsic spells a type."""
+        return ("" if uniform else f"v{self.lanes}") + {float: "f64", bytes: "p0"}.get(
+            dtype, SCALAR_TYPES[dtype]
+        )
+
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
+        first, *_ = values = self.alike(*arguments)
+        return self.call(
+            f"llvm.{name}.{self.suffix(first.dtype, first.uniform)}", first.dtype, first.uniform, *values
+        )
+
+    def any_lane(self, flags: Value) -> Value:
+        return (
+            flags
+            if flags.uniform
+            else self.call(f"llvm.vector.reduce.or.{self.suffix(bool)}", bool, True, flags)
+        )
+
+    def weighted_sum(self, start: int, weights: list[int], positions: list[Position]) -> Position:
+        """start + sum(weights * positions), with the outer loops' share computed outside the inner ones."""
+        pairs = [(weight, position) for weight, position in zip(weights, positions, strict=True) if weight]
+        start += sum(weight * position for weight, position in pairs if isinstance(position, int))
+        unknown = [(weight, position) for weight, position in pairs if isinstance(position, Value)]
+        total: Value | None = None
+        for weight, position in sorted(unknown, key=lambda pair: pair[1].block.depth):
+            term = position if weight == 1 else self.binary("mul", position, self.literal(weight))
+            total = term if total is None else self.binary("add", total, term)
+        if total is None:
+            return start
+        return self.binary("add", total, self.literal(start)) if start else total
+
+    def advance(self, pointer: Value, element: str, count: Position) -> Value:
+        """The address `count` elements after the pointer."""
+        if count == 0:
+            return pointer
+        steps = self.value(count)
+        instruction = f"getelementptr {element}, ptr {pointer.text}, {self.typed(steps)}"
+        return self.pure(instruction, bytes, steps.uniform, pointer, steps)
+
+    def cell(self, dtype: type, uniform: bool = False) -> "Cell":
+        name = f"%c{next(self._numbers)}"
+        self._cells.append(f"{name} = alloca {self.type(dtype, uniform)}")
+        return Cell(self, name, dtype, uniform)
+
+    def leave_unless(self, block: Block, condition: Value, loop: Block) -> None:
+        label = f"b{next(self._numbers)}"
+        block.lines += [f"br i1 {condition.text}, label %{label}, label %{loop.end}", f"{label}:"]
+
+    @contextmanager
+    def loop(self, parent: Block, limit: Position) -> Iterator[tuple[Block, Position]]:
+        """The body of a counted loop, and its counter."""
+        number = next(self._numbers)
+        body = Block(
+            parent.depth + 1, parent.repeats * (limit if isinstance(limit, int) else 1), f"end{number}"
+        )
+        if limit == 1:
+            yield body, 0
+            parent.lines += [*body.lines, f"br label %{body.end}", f"{body.end}:"]
+            return
+        count = self.cell(int, uniform=True)
+        counter = count.get(body)
+        if not isinstance(limit, int) or limit < 1:
+            self.leave_unless(body, self.binary("icmp slt", counter, self.value(limit)), body)
+        yield body, counter
+        following = self.binary("add", counter, self.literal(1))
+        count.set(body, following)
+        again = self.binary("icmp slt", following, self.value(limit))
+        count.set(parent, self.literal(0))
+        parent.lines += [f"br label %top{number}", f"top{number}:", *body.lines]
+        parent.lines += [f"br i1 {again.text}, label %top{number}, label %{body.end}", f"{body.end}:"]
+
+
+@dataclass
+class Cell:
+    """A variable that LLVM will keep in a register."""
+
+    function: Function
+    name: str
+    dtype: type
+    uniform: bool
+
+    def get(self, block: Block) -> Value:
+        kind = self.function.type(self.dtype, self.uniform)
+        return self.function.effect(block, f"load {kind}, ptr {self.name}", self.dtype, self.uniform)
+
+    def set(self, block: Block, value: Value) -> None:
+        stored = value if self.uniform else self.function.widen(value)
+        block.lines.append(f"store {self.function.typed(stored)}, ptr {self.name}")

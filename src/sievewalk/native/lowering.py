@@ -1,0 +1,237 @@
+"""Turns a graph into instructions, in the order that `schedule` gives."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sievewalk.graph import Node, Shape, loops, ops
+from sievewalk.native import whole_arrays
+from sievewalk.native.assembly import Block, Position, Value
+from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, looped_axes, schedule
+from sievewalk.native.storage import Buffer, Cells, Index, Registers, Storage, row_major_strides
+
+if TYPE_CHECKING:
+    from sievewalk.native.module import Module
+
+# A running product stays within this factor of one, so that one more factor cannot overflow unseen.
+_PRODUCT_RANGE = 1e150
+
+
+def _multiply_in(product: Node, logs: Node, factor: Node) -> Sequence[Node]:
+    """One step of a sum of logs, taken as the log of a product. Logs are needed only when that gets extreme."""
+    larger = product * factor
+    extreme = ~((larger > 1 / _PRODUCT_RANGE) & (larger < _PRODUCT_RANGE))
+
+    def take_logs(state: tuple[Node, ...]) -> tuple[Node, ...]:
+        _, total, first, second = state
+        return ops.cast(1.0, float), total + (ops.log(first) + ops.log(second)), first, second
+
+    return loops.when(extreme, take_logs, (larger, logs, product, factor))[:2]
+
+
+def _identity(kind: str, dtype: type) -> float:
+    largest = np.inf if dtype is float else 2**63 - 1
+    numbers = {"multiply": 1, "bitwise_and": -1, "maximum": -largest, "minimum": largest}
+    identity: float = dtype(numbers.get(kind, -0.0))
+    return identity
+
+
+def _aligned(index: Index, shape: Shape) -> tuple[Position, ...]:
+    """The index of an argument that is broadcast."""
+    trailing = index[len(index) - len(shape) :]
+    return tuple(position if length > 1 else 0 for position, length in zip(trailing, shape, strict=True))
+
+
+class Scope:
+    """The emitter of one graph: a program, a loop's body or a mathematical function.
+
+    `mask` says which lanes' results will be used. A root with one of `destinations` is best written there.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        block: Block,
+        mask: Value,
+        given: Mapping[Node, Storage],
+        destinations: Mapping[Node, Buffer] | None = None,
+    ) -> None:
+        self.module, self.code, self.block, self.mask = module, module.code, block, mask
+        self.stored = dict(given)
+        self.destinations = destinations or {}
+        self._results: dict[Node, Sequence[Storage]] = {}
+        self._entries: dict[tuple[Node, tuple[Position, ...]], Value] = {}
+
+    def run(self, roots: Sequence[Node]) -> list[Storage]:
+        for stage in schedule(roots):
+            for node in stage.nodes:
+                self._store(node)
+            self._run_passes(list(stage.passes.values()))
+        return [self.storage(root) for root in roots]
+
+    def storage(self, node: Node) -> Storage:
+        return self.module.constant(node) if node.is_constant else self.stored[node]
+
+    def buffer(self, node: Node) -> Buffer:
+        return self.destinations.get(node) or self.module.scratch(node.shape, node.dtype, self.block)
+
+    def cells(self, shape: Shape, dtype: type) -> Cells:
+        return Cells(self.code, shape, [self.code.cell(dtype) for _ in np.ndindex(shape)])
+
+    def visit(
+        self, block: Block, shape: Shape, fixed: Mapping[int, Position] | None = None
+    ) -> Iterator[tuple[Block, tuple[Position, ...]]]:
+        """Each index of the shape that agrees with `fixed`, with the block in which it holds."""
+        choices: dict[int, Sequence[Position]] = {
+            axis: [position] for axis, position in (fixed or {}).items()
+        }
+        with ExitStack() as nest:
+            for axis in looped_axes(shape):
+                if axis not in choices:
+                    block, counter = nest.enter_context(self.code.loop(block, shape[axis]))
+                    choices[axis] = [counter]
+            for index in itertools.product(
+                *(choices.get(axis, range(size)) for axis, size in enumerate(shape))
+            ):
+                yield block, index
+
+    def fill(self, target: Buffer | Cells, entry: Callable[[Index], Value]) -> None:
+        for block, index in self.visit(self.block, target.shape):
+            target.set(block, index, entry(index))
+
+    def copy(self, source: Storage, target: Buffer | Cells) -> None:
+        if not (
+            isinstance(source, Buffer) and isinstance(target, Buffer) and source.pointer == target.pointer
+        ):
+            self.fill(target, source.read)
+
+    def _store(self, node: Node) -> None:
+        if node.op in WHOLE_ARRAY_OPS:
+            self._results[node] = whole_arrays.EMITTERS[node.op](self, node, *map(self.storage, node.args))
+            if node.op in ("cholesky", "solve_lower"):
+                self.stored[node] = self._results[node][0]
+        elif node.op == "item":
+            self.stored[node] = self._results[node.args[0]][node.detail]
+        elif node.size <= SMALL:
+            indices = itertools.product(*map(range, node.shape))
+            self.stored[node] = Registers(
+                self.code, node.shape, [self._compute(node, index) for index in indices]
+            )
+        else:
+            self._run_passes([[Job(node, (node,))]])
+
+    def _run_passes(self, passes: list[list[Job]]) -> None:
+        nodes = dict.fromkeys(job.node for jobs in passes for job in jobs)
+        targets = {node: self._prepare(node, self.block) for node in nodes}
+        for jobs in passes:
+            with ExitStack() as nest:
+                block, row = self.block, []
+                if jobs[0].rows > 1:
+                    block, counter = nest.enter_context(self.code.loop(block, jobs[0].rows))
+                    row = [counter]
+                for job in jobs:
+                    fixed = dict(zip(looped_axes(job.domain), row, strict=False))
+                    for inner, index in self.visit(block, job.domain, fixed):
+                        self._do(job, targets[job.node], inner, index)
+        for node, target in targets.items():
+            self.stored[node] = self._finish(node, target, self.block)
+
+    def _prepare(self, node: Node, block: Block) -> Buffer | Cells:
+        if not accumulates(node) or node.op == "concatenate":
+            return self.buffer(node)
+        if node.op == "scatter_add":
+            target: Buffer | Cells = self.buffer(node)
+            start = node.dtype(0)
+        elif node.detail[0] == "add_logs" and not node.shape:
+            target = self.cells((2,), float)
+            self.fill(target, lambda index: self.code.literal(0.0 if index[0] else 1.0))
+            return target
+        else:
+            unrolled = set(looped_axes(node.args[0].shape)) <= set(node.detail[1])
+            target = (
+                self.cells(node.shape, node.dtype) if unrolled and node.size <= SMALL else self.buffer(node)
+            )
+            start = _identity(node.detail[0], node.dtype)
+        self.fill(target, lambda index: self.code.literal(start))
+        return target
+
+    def _do(self, job: Job, target: Buffer | Cells, block: Block, index: Index) -> None:
+        node = job.node
+        if not accumulates(node):
+            target.set(block, index, self.entry(node, index))
+        elif node.op == "concatenate":
+            position = self.code.weighted_sum(job.offset, row_major_strides(job.domain), list(index))
+            target.set(block, [position], self.entry(job.sources[0], index))
+        elif node.op == "scatter_add":
+            place = self._positions(node.args[1:], node.shape, index)
+            target.set(block, place, self._combine("add", target.get(block, place), node.args[0], index))
+        elif target.shape != node.shape:
+            state = [target.get(block, [0]), target.get(block, [1]), self.entry(node.args[0], index)]
+            for number, value in enumerate(self.module.inline(_multiply_in, state)):
+                target.set(block, [number], value)
+        else:
+            place = [position for axis, position in enumerate(index) if axis not in node.detail[1]]
+            target.set(
+                block, place, self._combine(node.detail[0], target.get(block, place), node.args[0], index)
+            )
+
+    def _finish(self, node: Node, target: Buffer | Cells, block: Block) -> Storage:
+        if target.shape == node.shape:
+            return target.settled(block)
+        total = self._combine_value("add_logs", target.get(block, [1]), target.get(block, [0]))
+        return Registers(self.code, (), [total])
+
+    def _combine(self, kind: str, so_far: Value, source: Node, index: Index) -> Value:
+        if kind == "add" and source.op == "multiply" and source.dtype is float:
+            factors = [self.entry(arg, _aligned(index, arg.shape)) for arg in source.args]
+            return self.module.elementwise("fma", [*factors, so_far])
+        return self._combine_value(kind, so_far, self.entry(source, index))
+
+    def _combine_value(self, kind: str, so_far: Value, value: Value) -> Value:
+        if kind == "add_logs":
+            kind, value = "add", self.module.elementwise("log", [value])
+        return self.module.elementwise(kind, [so_far, value])
+
+    def entry(self, node: Node, index: Index) -> Value:
+        if node.op == "constant" or node in self.stored:
+            return self.storage(node).read(index)
+        key = (node, tuple(index))
+        if key not in self._entries:
+            self._entries[key] = self._compute(node, key[1])
+        return self._entries[key]
+
+    def _positions(self, indices: Sequence[Node], lengths: Shape, index: Index) -> list[Position]:
+        positions: list[Position] = []
+        for each, length in zip(indices, lengths, strict=True):
+            value = self.entry(each, _aligned(index, each.shape))
+            if value.is_literal and value.uniform:
+                positions.append(min(max(int(value.text), 0), length - 1))
+            elif each.is_constant and each.value.min() >= 0 and each.value.max() < length:
+                positions.append(value)
+            else:  # whatever a chain computes, it stays within the array
+                raised = self.code.intrinsic("smax", value, self.code.literal(0))
+                positions.append(self.code.intrinsic("smin", raised, self.code.literal(length - 1)))
+        return positions
+
+    def _compute(self, node: Node, index: tuple[Position, ...]) -> Value:
+        first = node.args[0]
+        if node.op == "gather":
+            return self.entry(first, self._positions(node.args[1:], first.shape, index))
+        if node.op == "concatenate":
+            entries = [self.entry(piece, at) for piece in node.args for at in np.ndindex(piece.shape)]
+            return Registers(self.code, node.shape, entries).read(index)
+        if node.op == "reduce":
+            kind, axes = node.detail
+            block, total = self.code.innermost(self.block, *index), self.code.cell(node.dtype)
+            total.set(block, self.code.literal(_identity(kind, node.dtype)))
+            kept = [axis for axis in range(first.ndim) if axis not in axes]
+            for inner, full in self.visit(block, first.shape, dict(zip(kept, index, strict=True))):
+                total.set(inner, self._combine(kind, total.get(inner), first, full))
+            return total.get(block)
+        values = [self.entry(arg, _aligned(index, arg.shape)) for arg in node.args]
+        return values[0] if node.op == "broadcast" else self.module.elementwise(node.op, values, node.detail)

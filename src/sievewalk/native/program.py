@@ -1,0 +1,148 @@
+"""A compiled graph, and the buffers through which it is called."""
+
+import ctypes
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sievewalk.graph import Array, Node, Shape
+from sievewalk.native import machine
+from sievewalk.native.module import Module
+
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+_CACHE_LINE_ENTRIES = 8
+
+
+class Program:
+    """Native code for the outputs as functions of the inputs, which are variables.
+
+    Each lane has its own value of an input, unless that is `shared`. Results do not depend on `lanes`.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        *,
+        lanes: int = 8,
+        shared: Collection[Node] = (),
+        target: machine.Target | None = None,
+    ) -> None:
+        self.inputs, self.outputs, self.lanes, self.shared = list(inputs), list(outputs), lanes, set(shared)
+        module = Module(inputs, outputs, lanes, self.shared)
+        self.data, self.callbacks, self.scratch_entries = (
+            module.data,
+            module.callbacks,
+            module.scratch_entries,
+        )
+        self.executable = machine.compile_text(module.text, target or machine.host())
+
+    def frame(self, count: int) -> "Frame":
+        return Frame(self, count)
+
+    def __call__(self, *batches: ArrayLike) -> list[Array]:
+        """The outputs for a batch. Inputs that are not shared, and all outputs, have a leading axis over it."""
+        pairs = zip(self.inputs, batches, strict=True)
+        frame = self.frame(
+            max([np.shape(batch)[0] for node, batch in pairs if node not in self.shared], default=1)
+        )
+        for number, batch in enumerate(batches):
+            frame.write(number, batch)
+        frame.run()
+        return [frame.read(number) for number in range(len(self.outputs))]
+
+
+def _aligned_zeros(shape: Shape, dtype: type) -> Array:
+    size = math.prod(shape)
+    padded = np.zeros(size + _CACHE_LINE_ENTRIES, float if dtype is float else int)
+    start = -(padded.ctypes.data // 8) % _CACHE_LINE_ENTRIES
+    return padded[start : start + size].reshape(shape)
+
+
+def _lanes_first(lanes_last: Array) -> Array:
+    return lanes_last.transpose(-1, *range(lanes_last.ndim - 1))
+
+
+class Frame:
+    """Memory for calling a program on `count` chains, from one thread at a time.
+
+    `inputs` and `outputs` have shape (group, *shape, lane), or plain `shape` if shared. True is -1 there.
+    """
+
+    def __init__(self, program: Program, count: int) -> None:
+        self.program, self.count = program, count
+        groups, lanes = -(-count // program.lanes), program.lanes
+
+        def allocate(node: Node, *, shared: bool) -> Array:
+            return _aligned_zeros(node.shape if shared else (groups, *node.shape, lanes), node.dtype)
+
+        self.inputs = [allocate(node, shared=node in program.shared) for node in program.inputs]
+        self.outputs = [allocate(node, shared=False) for node in program.outputs]
+        self._scratch = _aligned_zeros((program.scratch_entries, lanes), int)
+        everything = [self._scratch, *self.inputs, *self.outputs, *program.data]
+        self._addresses = (ctypes.c_void_p * len(everything))(*(each.ctypes.data for each in everything))
+
+    def write(self, number: int, batch: ArrayLike) -> None:
+        """Set an input. Spare lanes repeat the last chain, so that they meet no slow or endless case."""
+        node, target = self.program.inputs[number], self.inputs[number]
+        values = -np.asarray(batch, bool).astype(int) if node.dtype is bool else np.asarray(batch)
+        if node not in self.program.shared:
+            lanes = self.program.lanes
+            values = (
+                values.take(np.arange(len(target) * lanes), axis=0, mode="clip")
+                if len(values) != len(target) * lanes
+                else values
+            )
+            values = np.moveaxis(values.reshape(len(target), lanes, *node.shape), 1, -1)
+        target[...] = values
+
+    def read(self, number: int) -> Array:
+        """A copy of an output, with a leading axis over the chains."""
+        node = self.program.outputs[number]
+        values = np.array(np.moveaxis(self.outputs[number], -1, 1), dtype=node.dtype, order="C")
+        return values.reshape(len(values) * self.program.lanes, *node.shape)[: self.count]
+
+    def redirect(self, number: int, target: Array) -> None:
+        """Have an output written straight into other contiguous memory."""
+        self.outputs[number] = target
+        self._addresses[1 + len(self.inputs) + number] = target.ctypes.data
+
+    def run(self) -> None:
+        if not self.program.callbacks:
+            self.program.executable.run(self._addresses, self.count, None)
+            return
+        unfinished: list[BaseException] = []
+
+        def answer(number: int) -> None:
+            unfinished.append(KeyboardInterrupt())  # which ctypes would swallow outside the `try`
+            try:
+                self._call_back(number)
+                unfinished.clear()
+            except BaseException as error:
+                unfinished[:] = [error]
+
+        self.program.executable.run(self._addresses, self.count, _CALLBACK(answer))
+        if unfinished:
+            raise unfinished.pop()
+
+    def _call_back(self, number: int) -> None:
+        site = self.program.callbacks[number]
+        status, flags, *slots = (
+            _lanes_first(self._scratch[start : start + math.prod(shape)].reshape(*shape, -1)).view(
+                float if dtype is float else int
+            )
+            for start, shape, dtype in site.slots
+        )
+        active, count = flags.nonzero()[0], len(slots) - len(site.callback.results)
+        for slot in slots[count:]:
+            slot[...] = 0
+        if len(active):
+            dtypes = [dtype for _, _, dtype in site.slots[2:]]
+            inputs = [slot[active].astype(dtype) for slot, dtype in zip(slots[:count], dtypes, strict=False)]
+            for slot, dtype, result in zip(
+                slots[count:], dtypes[count:], site.callback.function(*inputs), strict=True
+            ):
+                slot[active] = -np.asarray(result, int) if dtype is bool else result
+        status[...] = -1
