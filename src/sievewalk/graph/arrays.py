@@ -113,7 +113,7 @@ def index(source: Node, key: Any) -> Node:
             source, [range(length)[part] for part, length in zip(parts, source.shape, strict=True)], ()
         )
     # Let NumPy place each unknown index, by putting the numbers of its entries in its stead.
-    widths = [_axes_taken(part) for part in parts]
+    widths = [axes_taken(part) for part in parts]
     lengths, unknown, axis = list(source.shape), {}, 0
     for position, part in enumerate(parts):
         if isinstance(part, Node):
@@ -131,7 +131,7 @@ def index(source: Node, key: Any) -> Node:
     return gather(source, indices, moved[0].shape)
 
 
-def _axes_taken(part: Any) -> int:
+def axes_taken(part: Any) -> int:
     if part is None or part is Ellipsis:
         return 0
     return np.ndim(part) if not isinstance(part, Node | slice) and np.asarray(part).dtype == bool else 1

@@ -1,0 +1,139 @@
+"""Decides what a call to a library does: run for real on fixed values, follow a rule, or be refused."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sievewalk.graph import Node
+from sievewalk.trace import ufuncs
+from sievewalk.trace.session import count_operation, current_path, guarded, refuse, users_line
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Rules by the function's public name. Those of `ALWAYS` apply to fixed arguments too, since they write to
+# them or return views of them.
+RULES: dict[str, Callable[..., Any]] = {}
+ALWAYS: set[str] = set()
+_PLAIN = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
+
+
+def rule(*names: str, always: bool = False) -> Callable[[Function], Function]:
+    """Register a function on traced values as the meaning of these library functions."""
+
+    def register(function: Function) -> Function:
+        RULES.update(dict.fromkeys(names, function))
+        ALWAYS.update(names if always else ())
+        return function
+
+    return register
+
+
+def node_rule(*names: str) -> Callable[[Function], Function]:
+    """Register a function on nodes likewise. Its annotations matter: see `on_nodes`."""
+
+    def register(function: Function) -> Function:
+        converted = functools.cache(lambda: traced.on_nodes(function))  # reading signatures slows imports
+        rule(*names)(lambda *args, **kwargs: converted()(*args, **kwargs))
+        return function
+
+    return register
+
+
+def public_name(function: Any) -> str:
+    """Such as "numpy.linalg.solve", whichever private module defines it."""
+    name = getattr(function, "__name__", type(function).__name__)
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
+        return f"ufunc.{name}"
+    module = getattr(function, "__module__", None) or ""
+    return f"{module.split('._')[0].lstrip('_')}.{getattr(function, '__qualname__', name)}".lstrip(".")
+
+
+@guarded
+def operate(real: Callable[..., Any], ufunc: np.ufunc, *operands: Any) -> Any:
+    """One of Python's operators."""
+    if traced.is_known(operands):
+        return run(real, operands, {})
+    if any(each is None or isinstance(each, str) for each in operands):
+        return NotImplemented
+    return elementwise(ufunc, operands)
+
+
+@guarded
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("out") is not None:
+        return _call_into(function, args, kwargs)
+    if isinstance(function, np.ufunc) and len(args) == function.nin + 1:
+        return _call_into(function, args[:-1], kwargs | {"out": args[-1]})
+    name = "" if isinstance(function, np.ufunc) else public_name(function)
+    if name == "ufunc.at":
+        return RULES[name](function.__self__, *args)
+    first = args[0] if args else None
+    if traced.is_known(args) and traced.is_known(kwargs):
+        if name not in ALWAYS or not isinstance(first, traced.Traced):
+            return run(function, args, kwargs)
+    elif isinstance(first, labelled.Labelled | selection.Selection) and (own := first.own_rule(name)):
+        return own(*args[1:], **kwargs)
+    if not name:
+        if kwargs.pop("dtype", None) not in (None, float, np.float64) or kwargs.keys() - {"out"}:
+            refuse(f"these options of {function.__name__} cannot be compiled")
+        return elementwise(function, args)
+    if name not in RULES:
+        refuse(f"{name} cannot be compiled")
+    kwargs.pop("out", None)
+    if name.startswith("ufunc."):
+        args = (function.__self__, *args)
+    return RULES[name](*args, **kwargs)
+
+
+def _call_into(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    out, wanted = kwargs.pop("out"), kwargs.pop("where", True)
+    (target,) = out if isinstance(out, tuple) else (out,)
+    if not isinstance(target, traced.Traced):
+        refuse("a parameter is written into an array that a library made; write `a = a + b` for `a += b`")
+    result = call(function, *args, **kwargs)
+    return target.updated(result if wanted is True else np.where(wanted, result, target))
+
+
+def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call the real function, on arguments that do not depend on the parameters."""
+    result = function(*traced.known(args), **traced.known(kwargs))
+    if type(result) in _PLAIN:
+        return result
+    adopted = foreign.adopt(result)
+    for part in adopted if isinstance(adopted, tuple | list) else [adopted]:
+        if (
+            isinstance(part, traced.Traced)
+            and part.store.data is not None
+            and not part.store.data.flags.writeable
+        ):
+            for array in (part, *(each for each in args if isinstance(each, traced.Traced) and each.shape)):
+                array.store.locked = f"an array is written to after {public_name(function)} made a view of it"
+    return adopted
+
+
+def elementwise(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
+    for operand in operands:
+        if type(operand) is not traced.Traced and type(operand) not in _PLAIN:
+            if isinstance(operand, selection.Selection):
+                return operand.alongside(functools.partial(call, ufunc), operands)
+            if labelled.has_labels(operand):
+                return labelled.apply(ufunc, operands)
+    count_operation()
+    nodes = [traced.node_of(operand) for operand in operands]
+    result = ufuncs.apply_ufunc(ufunc, *nodes)
+    if len(result.shape) == 2:
+        _note_outer_product(nodes, result)
+    return traced.wrap(result)
+
+
+def _note_outer_product(operands: list[Node], result: Node) -> None:
+    """Remember where a column met a vector of its own length, which is often a slip."""
+    length, path = result.shape[0], current_path.get()
+    if path is not None and length > 1 and {each.shape for each in operands} == {(length, 1), (length,)}:
+        path.session.outer_products.append((result, users_line()))
+
+
+# The stand-ins and the functions above are each spelled in terms of the other.
+from sievewalk.trace import foreign, labelled, selection, traced  # noqa: E402

@@ -1,0 +1,156 @@
+"""Functions and objects from libraries, behind a screen that no traced value passes."""
+
+import contextlib
+import enum
+import sys
+from collections.abc import Iterator
+from types import GeneratorType, NoneType
+from typing import Any
+
+import numpy as np
+
+from sievewalk.trace import dispatch, labelled
+from sievewalk.trace.session import guarded, refuse
+from sievewalk.trace.traced import StandIn, is_known, known, wrap
+
+# Values that cannot change, and hold nothing that can.
+ATOMS = (int, float, complex, str, bytes, range, slice, frozenset, NoneType, np.generic, np.dtype, enum.Enum)
+# Given the same arguments, these packages' functions give the same result, and do nothing else.
+_PURE = {"numpy", "scipy", "pandas", "math", "cmath", "statistics", "fractions", "decimal", "re", "datetime"}
+_RANDOM_MODULES = ("numpy.random", "scipy.stats._qmc", "random", "_random", "secrets")
+_UNREPEATABLE = {"rvs", "sample", "resample", "now", "today"}
+_SEEDED = {"default_rng", "RandomState"}
+
+
+def package_of(value: Any) -> str:
+    return module_of(value).partition(".")[0]
+
+
+def module_of(value: Any) -> str:
+    """Where a function or a class was defined; for a method or another object, where its class was."""
+    if isinstance(value, np.ufunc):
+        return "numpy"
+    owner = getattr(value, "__self__", None) if callable(value) and not isinstance(value, type) else None
+    if owner is not None and not isinstance(owner, type(sys)):
+        return module_of(owner)
+    own = getattr(value, "__module__", None) if callable(value) else None
+    return own if isinstance(own, str) else type(value).__module__
+
+
+class Foreign(StandIn):
+    """A library's function, class or object. It gets real values, and what it returns is screened too."""
+
+    __slots__ = ("is_private", "value")
+
+    def __init__(self, value: Any, *, is_private: bool = False) -> None:
+        self.value = value
+        self.is_private = is_private  # made during this run of the function, so it cannot carry state over
+
+    @property
+    def is_known(self) -> bool:
+        return True
+
+    def example(self) -> Any:
+        return self.value
+
+    def real_value(self) -> Any:
+        """The value, if using it once is as good as using it at every call."""
+        value = self.value
+        if isinstance(value, np.ufunc) or value is float or value is int or value is type:
+            return value
+        module, name = module_of(value), getattr(value, "__name__", type(value).__name__)
+        if (module.startswith(_RANDOM_MODULES) and not self.is_private) or name in _UNREPEATABLE:
+            refuse(f"{name} gives another value at each call", repeatable=False)
+        if module.partition(".")[0] not in _PURE and not self.is_private:
+            refuse(f"{module}.{name} cannot be compiled")
+        return value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = getattr(self.value, "__name__", None)
+        if name in _SEEDED and args and type(args[0]) is int:
+            return Foreign(self.value(*args), is_private=True)
+        if package_of(self.value) in ("logging", "warnings", "_warnings") and name != "catch_warnings":
+            return Foreign(self.value(*args)) if name == "getLogger" else None
+        if name == "catch_warnings":
+            return contextlib.nullcontext([])
+        function = self.real_value()
+        if kwargs.get("inplace") or (
+            name in ("pop", "insert", "update") and package_of(function) == "pandas"
+        ):
+            refuse("a pandas object is changed in place")
+        owner = getattr(function, "__self__", None)
+        if name in labelled.ARITHMETIC and not kwargs and labelled.has_labels(owner) and not is_known(args):
+            return labelled.method(name, owner, *args)
+        args = tuple(list(each) if isinstance(each, GeneratorType | map) else each for each in args)
+        return dispatch.call(function, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype" and isinstance(self.value, type):  # lets NumPy take the stand-in for `float`
+            return np.dtype(self.value)
+        if name.startswith("__") and name != "__name__":
+            raise AttributeError(name)
+        found = getattr(self.value, name)
+        return Foreign(found, is_private=True) if self.is_private and callable(found) else adopt(found)
+
+    @guarded
+    def __getitem__(self, key: Any) -> Any:
+        if is_known(key):
+            return adopt(self.real_value()[known(key)])
+        name = f"{dispatch.public_name(type(self.value))}.__getitem__"
+        return dispatch.RULES[name](self.value, key) if name in dispatch.RULES else known(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        refuse(f"a {type(self.value).__name__} is written to; keep the result in a variable of its own")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in Foreign.__slots__:
+            self[name] = value
+        object.__setattr__(self, name, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(adopt, self.real_value())
+
+    def __next__(self) -> Any:
+        refuse("an iterator keeps state between calls", repeatable=False)
+
+    def __len__(self) -> int:
+        return len(self.real_value())
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __contains__(self, item: Any) -> bool:
+        return known(item) in self.real_value()
+
+    def __enter__(self) -> Any:
+        if not isinstance(self.value, np.errstate):
+            refuse(f"`with` a {type(self.value).__name__} cannot be compiled")
+
+    def __exit__(self, *exception: Any) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def adopt(value: Any) -> Any:
+    """What the user's code gets for something that a library returned."""
+    if isinstance(value, ATOMS) or isinstance(value, StandIn):
+        return value
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return wrap(value) if value.ndim else value[()]
+    if type(value) in (list, tuple) or hasattr(type(value), "_make"):
+        return getattr(value, "_make", type(value))([adopt(each) for each in value])
+    if type(value) is dict:
+        return {key: adopt(each) for key, each in value.items()}
+    if isinstance(value, Iterator):  # such as the rows of a frame
+        return map(adopt, value)
+    return statistics_stand_in(value) or Foreign(value)
+
+
+def statistics_stand_in(value: Any) -> Any:
+    if "scipy.stats" not in sys.modules:
+        return None
+    from sievewalk.trace import statistics
+
+    return statistics.stand_in(value)

@@ -1,0 +1,133 @@
+"""Reading and writing `array[key]`, where the key too may depend on the parameters."""
+
+from typing import Any
+
+import numpy as np
+
+from sievewalk.graph import Node, arrays, constant, ops
+from sievewalk.trace import dispatch, traced
+from sievewalk.trace.selection import Selection
+from sievewalk.trace.session import count_operation, guarded, refuse
+
+
+@dispatch.rule("getitem")
+@guarded
+def read(array: traced.Traced, key: Any) -> Any:
+    if type(key) is int and array.ndim == 1 and not array.is_view:
+        return _entry(array, key)
+    if traced.is_known(key):
+        fixed = _fixed(key)
+        return array.rearranged(lambda whole: whole[fixed])
+    mask = _mask(key, array)
+    if mask is not None:
+        return Selection(array.node, mask)
+    count_operation()
+    return traced.wrap(arrays.index(array.node, _with_nodes(key, array.shape)))
+
+
+def _entry(vector: traced.Traced, position: int) -> Any:
+    """The commonest read in a Python loop, by the shortest way."""
+    store = vector.store
+    if store.data is not None:
+        return store.data[position]
+    count_operation()
+    return traced.wrap(store.read(store.positions[position]) if store.is_patched else store.whole()[position])
+
+
+@dispatch.rule("setitem")
+@guarded
+def write(array: traced.Traced, key: Any, value: Any) -> None:
+    store = array.store
+    if not traced.is_known(key):
+        write(array, ..., traced.wrap(_after_writing(array, key, value)))
+    elif store.data is not None and traced.is_known(value):
+        array.locate(store.writable_data())[_fixed(key)] = traced.known(value)
+    else:
+        count_operation()
+        everything = not array.is_view and (key is ... or (isinstance(key, slice) and key == slice(None)))
+        positions = None if everything else np.asarray(array.locate(store.positions)[_fixed(key)])
+        store.write(positions, traced.node_of(value))
+
+
+def _fixed(key: Any) -> Any:
+    """A key that no later write can change."""
+    if isinstance(key, tuple):
+        return tuple(map(_fixed, key))
+    return np.asarray(key) if isinstance(key, traced.StandIn) else traced.known(key)
+
+
+def _mask(key: Any, array: traced.Traced) -> Node | None:
+    """The entries that a boolean key or a slice picks, when their number depends on the parameters."""
+    if isinstance(key, slice):
+        if array.ndim != 1 or key.step is not None:
+            refuse("only a plain slice of a vector may have an end that depends on a parameter")
+        places, length = np.arange(len(array)), len(array)
+        start = 0 if key.start is None else _from_start(traced.node_of(key.start), length)
+        stop = length if key.stop is None else _from_start(traced.node_of(key.stop), length)
+        return (constant(places) >= start) & (constant(places) < stop)
+    if isinstance(key, tuple) or (mask := traced.node_of(key)).dtype is not bool:
+        return None
+    if mask.shape != array.shape:
+        refuse("a mask that depends on a parameter must have the shape of its array; use np.where")
+    return mask
+
+
+def _from_start(index: Node, length: int) -> Node:
+    """Negative indices count from the end."""
+    if index.dtype is not int:
+        refuse("an index that depends on a parameter must be an integer")
+    return ops.where(index < 0, index + length, index)
+
+
+def _with_nodes(key: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    parts = [
+        _fixed(part) if traced.is_known(part) else traced.node_of(part)
+        for part in (key if isinstance(key, tuple) else [key])
+    ]
+    widths, axis = [arrays.axes_taken(part) for part in parts], 0
+    for position, part in enumerate(parts):
+        if isinstance(part, Node):
+            parts[position] = _from_start(part, shape[axis])
+        axis += len(shape) - sum(widths) if part is Ellipsis else widths[position]
+    return tuple(parts)
+
+
+def _after_writing(array: traced.Traced, key: Any, value: Any) -> Node:
+    old, mask = array.node, _mask(key, array)
+    if mask is None:
+        numbers = constant(np.arange(array.size).reshape(array.shape))
+        position = arrays.index(numbers, _with_nodes(key, array.shape))
+        if position.size != 1:
+            refuse("only one entry at a time can be written at an index that depends on a parameter")
+        mask = ops.equal(numbers, arrays.reshape(position, ()))
+    if isinstance(value, Selection) and value.mask is mask:
+        return ops.where(mask, value.values, old)
+    return ops.where(mask, arrays.reshape(traced.node_of(value), ()), old)
+
+
+@dispatch.rule("numpy.take")
+def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    source = traced.Traced(traced.node_of(a))
+    if axis is None:
+        return np.ravel(source)[indices]
+    return source[(slice(None),) * (axis % source.ndim) + (indices,)]
+
+
+@dispatch.rule("numpy.fill_diagonal", always=True)
+def _fill_diagonal(a: traced.Traced, val: Any) -> None:
+    a[(np.arange(min(a.shape)),) * a.ndim] = val
+
+
+@dispatch.rule("numpy.copyto", always=True)
+def copy_to(dst: traced.Traced, src: Any) -> None:
+    dst[...] = src
+
+
+@dispatch.rule("ufunc.at")
+def _at(ufunc: np.ufunc, target: traced.Traced, key: Any, values: Any) -> None:
+    if ufunc is not np.add:
+        refuse(f"{ufunc.__name__}.at cannot be compiled")
+    numbers = constant(np.arange(target.size).reshape(target.shape))
+    positions = arrays.index(numbers, _with_nodes(key, target.shape))
+    sums = arrays.scatter_add(traced.node_of(values), [positions], (target.size,))
+    target[...] = traced.wrap(target.node + arrays.reshape(sums, target.shape))

@@ -1,0 +1,73 @@
+"""`x[mask]` and `x[:k]` when the mask or k depends on a parameter, so that the length is not known."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sievewalk.graph import Node, arrays
+from sievewalk.trace import dispatch
+from sievewalk.trace.session import refuse
+from sievewalk.trace.traced import StandIn, node_of, wrap
+
+_LIMITS = "a selection whose length depends on a parameter can only be summed or assigned; use np.where"
+
+
+class Selection(StandIn):
+    """All the entries, and a mask of those that count. The others are carried along and then ignored."""
+
+    ndim = 1
+
+    def __init__(self, values: Node, mask: Node) -> None:
+        self.values, self.mask = values, mask
+
+    def real_value(self) -> Any:
+        refuse(_LIMITS)
+
+    def example(self) -> Any:
+        return np.zeros(0, self.values.dtype)
+
+    @property
+    def size(self) -> Any:
+        return wrap(arrays.total(self.mask))
+
+    @property
+    def shape(self) -> tuple[Any]:
+        return (self.size,)
+
+    def alongside(self, function: Callable[..., Any], operands: Sequence[Any]) -> "Selection":
+        """Apply an elementwise function to scalars and to selections by the same mask."""
+
+        def whole(operand: Any) -> Any:
+            if isinstance(operand, Selection) and operand.mask is self.mask:
+                return wrap(operand.values)
+            return refuse(_LIMITS) if node_of(operand).size != 1 else operand
+
+        return Selection(node_of(function(*map(whole, operands))), self.mask)
+
+    def own_rule(self, name: str) -> Callable[..., Any] | None:
+        """The meaning of a NumPy function whose first argument this is, if it has one."""
+        short = name.removeprefix("numpy.")
+        if short == "mean":
+            return lambda: np.sum(self) / self.size
+        if short in ("sum", "prod", "any", "all", "max", "min"):
+            return functools.partial(
+                dispatch.call, getattr(np, short), wrap(self.values), where=wrap(self.mask)
+            )
+        if short == "dot":
+            return lambda other: np.sum(self * other)
+        return None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self.own_rule(name) or refuse(_LIMITS)
+
+    def __bool__(self, *key: Any) -> bool:
+        refuse(_LIMITS)
+
+    __len__ = __iter__ = __getitem__ = __setitem__ = __bool__
+
+    def __matmul__(self, other: Any) -> Any:
+        return np.sum(self * other)

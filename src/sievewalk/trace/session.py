@@ -1,0 +1,159 @@
+"""The state of one trace: which way its branches go, how much work it has done, and whether it failed."""
+
+import dis
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import NoReturn, ParamSpec, TypeVar
+
+from sievewalk.errors import ModelError
+from sievewalk.graph import Node, ops
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# Limits are counts, never times, so that a kernel compiles on every machine or on none.
+MOST_PATHS = 256
+MOST_VALUES = 64  # paths that end in something other than -inf or an exception
+MOST_OPERATIONS = 40_000  # on one path
+MOST_OPERATIONS_IN_ALL = 80_000
+TOO_MANY_PATHS = "there are too many ways through the branches on parameters; use np.where on whole arrays"
+TOO_MANY_OPERATIONS = f"a loop unrolls to over {MOST_OPERATIONS:,} operations; use whole arrays or sw.scan"
+
+
+class UntraceableError(ModelError):
+    """A function cannot be turned into a graph. The message is one line: the user's line, and why.
+
+    `repeatable` is false if the function was seen to draw random numbers or to keep state.
+    """
+
+    repeatable = True
+
+
+@dataclass
+class Session:
+    """What all the paths through one function share."""
+
+    failure: UntraceableError | None = None
+    operations: int = 0
+    outer_products: list[tuple[Node, str]] = field(default_factory=list)  # (n, 1) against (n,), and where
+
+
+@dataclass
+class Path:
+    """One run of a function. Branches go as `planned` says, and to True once that runs out."""
+
+    session: Session
+    planned: list[bool]
+    decided: dict[Node, bool] = field(default_factory=dict)
+    operations: int = 0
+    last_branch: str | None = None  # the user's line
+    raised: BaseException | None = None  # on behalf of a library, by `raise_where`
+
+
+current_path: ContextVar[Path | None] = ContextVar("current_path", default=None)
+
+
+class Namespace(dict[str, object]):
+    """The globals of a clone of a user's function. They also mark a frame as the user's."""
+
+
+def user_frames() -> Iterator[FrameType]:
+    """The frames of the user's functions that are being traced, innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if isinstance(frame.f_globals, Namespace):
+            yield frame
+        frame = frame.f_back
+
+
+def place(code: CodeType, line: int | None) -> str:
+    return f"{os.path.basename(code.co_filename)}, line {line}, in {code.co_name}"
+
+
+def users_line() -> str:
+    frame = next(user_frames(), None)
+    return "the function" if frame is None else place(frame.f_code, frame.f_lineno)
+
+
+def refuse(cause: str, *, where: str | None = None, repeatable: bool = True) -> NoReturn:
+    """Give up the trace. The session remembers, in case the user's code catches the exception."""
+    error = UntraceableError(f"{where or users_line()}: {' '.join(cause.split())}")
+    error.repeatable = repeatable
+    path = current_path.get()
+    if path is not None and path.session.failure is None:
+        path.session.failure = error
+    raise error
+
+
+def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a stand-in's errors refusals, since the real thing might not have raised them."""
+
+    @functools.wraps(function)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        path = current_path.get()
+        if path is None:
+            return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except UntraceableError:
+            raise
+        except Exception as error:
+            if error is path.raised:
+                raise
+            refuse(f"{type(error).__name__}: {error}")
+
+    return checked
+
+
+def count_operation() -> None:
+    path = current_path.get()
+    if path is not None:
+        path.operations += 1
+        path.session.operations += 1
+        if path.operations > MOST_OPERATIONS:
+            refuse(TOO_MANY_OPERATIONS)
+        if path.session.operations > MOST_OPERATIONS_IN_ALL:
+            refuse(TOO_MANY_PATHS, where=path.last_branch)
+
+
+def decide(condition: Node) -> bool:
+    """The way that a branch goes on this path. Another path will take the other."""
+    condition = ops.cast(condition, bool)
+    if condition.is_constant:
+        return bool(condition.value)
+    if condition.op == "bitwise_xor" and condition.args[1].is_filled_with(True):
+        return not decide(condition.args[0])
+    path = current_path.get()
+    if path is None:
+        refuse("a traced value was used after its trace had ended")
+    if condition not in path.decided:
+        taken = len(path.decided)
+        if taken >= MOST_PATHS:
+            refuse(TOO_MANY_PATHS)
+        path.last_branch = users_line()
+        path.decided[condition] = path.planned[taken] if taken < len(path.planned) else True
+    return path.decided[condition]
+
+
+def raise_where(condition: Node | Callable[[], Node], error: Exception) -> None:
+    """Raise as a library would, if the user is ready to catch it. Otherwise the value is left to be NaN."""
+    path = current_path.get()
+    ready = any(frame.f_lasti in span for frame in user_frames() for span in _tried(frame.f_code))
+    if path is not None and ready and decide(condition() if callable(condition) else condition):
+        path.raised = error
+        raise error
+
+
+@functools.lru_cache(maxsize=256)
+def _tried(code: CodeType) -> list[range]:
+    """The instructions that have an exception handler, in a function that has an `except` clause."""
+    bytecode = dis.Bytecode(code)
+    names = [instruction.opname for instruction in bytecode]
+    if names.count("PUSH_EXC_INFO") == names.count("WITH_EXCEPT_START"):
+        return []
+    return [range(entry.start, entry.end) for entry in bytecode.exception_entries]  # type: ignore[attr-defined]

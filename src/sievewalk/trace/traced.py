@@ -1,0 +1,334 @@
+"""The stand-in for a NumPy array or scalar, and the conversions between it and nodes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from sievewalk.graph import Array, Node, Shape, arrays, constant
+from sievewalk.trace import dispatch
+from sievewalk.trace.session import count_operation, decide, guarded, refuse
+from sievewalk.trace.storage import Store
+
+Move = Callable[[Array], Any]
+BINARY: dict[str, np.ufunc] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
+    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "and": np.bitwise_and,
+    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
+}  # fmt: skip
+ONE_SIDED: dict[str, np.ufunc] = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
+    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+}  # fmt: skip
+
+
+class StandIn:
+    """Anything that takes the place of a value during a trace. Operators and NumPy's protocols reach `call`."""
+
+    __slots__ = ()
+    __array_priority__ = __pandas_priority__ = 10_000
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the value is the same for all values of the parameters."""
+        return False
+
+    def real_value(self) -> Any:
+        """What it stands for."""
+        refuse("a value that depends on a parameter is used where only a fixed one can be compiled")
+
+    def example(self) -> Any:
+        """A real object of the type that it stands for."""
+        return self.real_value()
+
+    def as_node(self) -> Node:
+        return node_of(self.real_value())
+
+    def updated(self, result: Any) -> Any:
+        """The outcome of an operator such as `+=`."""
+        return result
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch.call(function, *args, **kwargs)
+
+    def _demanded(self, purpose: str) -> Any:
+        if not self.is_known:
+            refuse(f"a value that depends on a parameter is {purpose}")
+        return self.real_value()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._demanded("passed to code that needs a real array"), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(self._demanded("passed to code that needs a real number"))
+
+    def __int__(self) -> int:
+        return int(self._demanded("passed to code that needs a real integer"))
+
+    def __index__(self) -> int:
+        return operator.index(self._demanded("used as a count, or as an index into a list or a fresh array"))
+
+    def __hash__(self) -> int:
+        return hash(self._demanded("used as a key"))
+
+    def __format__(self, specification: str) -> str:
+        return format(self.real_value(), specification) if self.is_known else repr(self)
+
+
+def _define_operators() -> None:
+    def forward(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+        real = getattr(operator, f"__{name}__")
+        return lambda *operands: dispatch.operate(real, ufunc, *operands)
+
+    def reflected(method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda right, left: method(left, right)
+
+    def in_place(method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda target, other: target.updated(method(target, other))
+
+    for name, ufunc in (BINARY | ONE_SIDED).items():
+        method = forward(name, ufunc)
+        setattr(StandIn, f"__{name}__", method)
+        if name in BINARY:
+            setattr(StandIn, f"__r{name}__", reflected(method))
+            setattr(StandIn, f"__i{name}__", in_place(method))
+
+
+class Traced(StandIn):
+    """An array that can be written to and has views, as NumPy's does, or a scalar that cannot.
+
+    It may hold plain data, which then behave as they would in NumPy until a parameter is written there.
+    """
+
+    __slots__ = ("_move", "_scalar", "_store", "shape")
+
+    def __init__(self, content: Node | Array) -> None:
+        self.shape: Shape = content.shape
+        self._scalar = content if isinstance(content, Node) and not content.shape else None
+        self._move: Move | None = None  # takes the whole store to this view of it
+        if self._scalar is None:
+            self._store = Store(content)
+
+    @property
+    def store(self) -> Store:
+        if self._scalar is not None:
+            refuse("a scalar is written to in place")
+        return self._store
+
+    @property
+    def node(self) -> Node:
+        """The present value."""
+        if self._scalar is not None:
+            return self._scalar
+        if self._move is None:
+            return self._store.whole()
+        return self.moved(lambda array: array)
+
+    def as_node(self) -> Node:
+        return self.node
+
+    def example(self) -> Any:
+        return np.zeros(0, self.dtype) if self.shape else self.dtype.type()
+
+    @property
+    def is_view(self) -> bool:
+        return self._move is not None
+
+    def locate(self, array: Array) -> Any:
+        """This view, taken of an array that has the shape of the whole store."""
+        return array if self._move is None else self._move(array)
+
+    def moved(self, move: Move) -> Node:
+        """The present value, after a NumPy function that only moves entries about."""
+        if self._scalar is not None:
+            return arrays.rearrange(self._scalar, move)
+        store = self._store
+        if store.data is not None:
+            return constant(move(self.locate(store.data)))
+        if store.is_patched:
+            return store.read(np.asarray(move(self.locate(store.positions))))
+        return arrays.rearrange(store.whole(), lambda array: move(self.locate(array)))
+
+    def rearranged(self, move: Move) -> Any:
+        """The result of such a function, which shares this array's memory wherever NumPy's would."""
+        if self._scalar is None:
+            store = self._store
+            template = store.positions if store.data is None else store.data
+            result = move(self.locate(template))
+            if isinstance(result, np.ndarray) and result.ndim and np.may_share_memory(result, template):
+                view = object.__new__(Traced)
+                view.shape, view._scalar, view._store = result.shape, None, store
+                view._move = move if self._move is None else lambda array: move(self.locate(array))
+                return view
+            if store.data is not None:
+                return wrap(result)
+        count_operation()
+        return wrap(self.moved(move))
+
+    def updated(self, result: Any) -> Any:
+        if self._scalar is not None:
+            return result
+        self[...] = result
+        return self
+
+    @property
+    def is_known(self) -> bool:
+        return self._store.data is not None if self._scalar is None else self._scalar.is_constant
+
+    def real_value(self) -> Any:
+        if not self.is_known:
+            return super().real_value()
+        if self._scalar is not None:
+            return self._scalar.value[()]
+        assert self._store.data is not None
+        view = self.locate(self._store.data).view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._store.dtype if self._scalar is None else np.dtype(self._scalar.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return len(np.broadcast_to(0, self.shape)) if not self.shape else self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    @guarded
+    def __bool__(self) -> bool:
+        return (
+            bool(self.real_value())
+            if self.is_known
+            else decide(arrays.reshape(self.node, ()) if self.shape else self.node)
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        return dispatch.RULES["getitem"](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        dispatch.RULES["setitem"](self, key, value)
+
+    def __getattr__(self, name: str) -> Any:
+        return dispatch.RULES["getattr"](self, name)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return np.rint(self).astype(int) if digits is None else np.round(self, digits)
+
+    def __repr__(self) -> str:
+        return repr(self.real_value()) if self.is_known else f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def is_known(value: Any) -> bool:
+    """Whether a value, and all that it contains, is free of the parameters."""
+    if isinstance(value, StandIn):
+        return value.is_known
+    if isinstance(value, list | tuple):
+        return all(map(is_known, value))
+    if isinstance(value, slice):
+        return is_known((value.start, value.stop, value.step))
+    return is_known(list(value.values())) if isinstance(value, dict) else not isinstance(value, Node)
+
+
+def known(value: Any) -> Any:
+    """The value with real objects for its stand-ins. Refuses if it depends on a parameter."""
+    if isinstance(value, StandIn):
+        return value.real_value()
+    if isinstance(value, slice):
+        return slice(*known((value.start, value.stop, value.step)))
+    if type(value) in (list, tuple):
+        return type(value)(map(known, value))
+    return {key: known(each) for key, each in value.items()} if type(value) is dict else value
+
+
+def node_of(value: Any) -> Node:
+    """The node for a traced value, a number, an array, a pandas object, or nested lists of these."""
+    if isinstance(value, StandIn):
+        return value.as_node()
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, list | tuple):
+        return constant(known(list(value))) if is_known(value) else arrays.stack([*map(node_of, value)])
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
+        refuse(f"a {type(value).__name__} has arithmetic of its own; use a plain array")
+    if type(value) is int and abs(value) >= 2**63:
+        return constant(float(value))
+    return constant(value)
+
+
+def wrap(value: Any) -> Any:
+    """What the user's code gets for a node, for an array that a library made, or for tuples of them."""
+    if isinstance(value, Node):
+        return value.value[()] if value.op == "constant" and not value.shape else Traced(value)
+    if type(value) is np.ndarray:
+        return Traced(value) if value.dtype.kind in "biuf" and value.ndim else value
+    if isinstance(value, tuple) or type(value) is list:
+        return getattr(value, "_make", type(value))([wrap(each) for each in value])
+    return value
+
+
+def _converter(parameter: inspect.Parameter) -> Callable[[Any], Any]:
+    annotation = str(parameter.annotation)
+    if parameter.annotation is Any or annotation == "Any":
+        return lambda value: known(value) if is_known(value) else node_of(value)
+    if (
+        parameter.annotation is not parameter.empty
+        and "Node" not in annotation
+        and "Operand" not in annotation
+    ):
+        return known
+    if annotation.startswith(("list[", "Sequence[", "collections.abc.Sequence[")):
+        return lambda values: [node_of(each) for each in values]
+    return lambda value: value if value is None or isinstance(value, str) else node_of(value)
+
+
+def on_nodes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn a function on nodes into one on traced values, numbers, arrays, lists and pandas objects.
+
+    An argument becomes a node if its parameter is annotated with `Node` or `Operand`, or not at all, and a
+    list of nodes under `Sequence[Node]`. Under `Any` it becomes one only if it depends on a parameter.
+    Under any other annotation, such as `axis: int`, it must not. None and strings stay as they are.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    named = {each.name: _converter(each) for each in parameters}
+    ordered = [named[each.name] for each in parameters if each.kind <= each.VAR_POSITIONAL]
+    others = next((named[each.name] for each in parameters if each.kind is each.VAR_KEYWORD), known)
+
+    @guarded
+    @functools.wraps(function)
+    def converted(*args: Any, **kwargs: Any) -> Any:
+        count_operation()
+        nodes = [ordered[min(position, len(ordered) - 1)](each) for position, each in enumerate(args)]
+        return wrap(
+            function(*nodes, **{name: named.get(name, others)(each) for name, each in kwargs.items()})
+        )
+
+    return converted
+
+
+_define_operators()
