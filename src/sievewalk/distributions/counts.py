@@ -1,10 +1,11 @@
-"""Exact Poisson, binomial and multinomial variates, as whole floats so that a failed draw can be NaN."""
+"""Exact variates on the integers, as whole floats so that a failed draw can be NaN."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from sievewalk.distributions.variates import entrywise, first_accepted, floats
+from sievewalk.distributions.terms import always, floats
+from sievewalk.distributions.variates import entrywise, first_accepted
 from sievewalk.graph import Node, Operand, Shape, arrays, as_node, loops, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.graph.random import Stream, Words
@@ -104,7 +105,7 @@ def binomial(stream: Stream, trials: Operand, chance: Operand, shape: Shape = ()
         count = ops.where(small, searched, large)
         return ops.where(chance > 0.5, n - count, count)
 
-    if trials.is_constant and (trials.value == 1).all():
+    if always(ops.equal(trials, 1.0)):
         success = stream.uniform(np.broadcast_shapes(shape, trials.shape, chance.shape)) < chance
         return ops.where((chance >= 0) & (chance <= 1), ops.cast(success, float), np.nan)
     return entrywise(stream, draw, shape, trials, chance)
@@ -129,3 +130,19 @@ def multinomial(stream: Stream, trials: Operand, chances: Operand, shape: Shape 
         step, (stream.words, left, as_node(1.0)), chances.shape[-1] - 1
     )
     return arrays.combine([stack, left[None]], lambda parts: np.moveaxis(np.concatenate(parts), 0, -1))
+
+
+def integers(stream: Stream, low: Operand, high: Operand, shape: Shape = ()) -> Node:
+    """Equally likely from `low` up to but without `high`, at most 2^52 apart. Redraws keep them equal."""
+    low, high = floats(low, high)
+
+    def draw(span: Node) -> Node:
+        each = ops.floor(2.0**52 / span)
+
+        def attempt() -> tuple[Node, Node]:
+            offset = ops.floor(ops.floor(stream.uniform() * 2.0**52) / each)
+            return offset, offset < span
+
+        return first_accepted(stream, attempt, (span >= 1) & (span <= 2.0**52))
+
+    return low + entrywise(stream, draw, shape, high - low)

@@ -9,19 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sievewalk.distributions.terms import LOG_ROOT_TAU, always, finite_df, floats
 from sievewalk.graph import Node, Operand, Shape, arrays, as_node, loops, ops
 from sievewalk.graph.node import broadcast, compact
 from sievewalk.graph.random import Stream, Words
 
 # Every rejection method here accepts over half its candidates, so this fails less than once in 2^200.
 MOST_TRIES = 200
-LOG_ROOT_TAU = math.log(math.tau) / 2
 # In standard deviations: where a truncated normal's distribution function is too blunt to invert.
 _FAR, _NARROW = 6.0, 0.03
-
-
-def floats(*operands: Operand) -> list[Node]:
-    return [ops.cast(operand, float) for operand in operands]
 
 
 def joint_shape(shape: Shape, *operands: Operand) -> Shape:
@@ -42,7 +38,8 @@ def entrywise(stream: Stream, draw: Callable[..., Node], shape: Shape, *paramete
         arrays.reshape(each, ()) if each.size == 1 else arrays.ravel(broadcast(each, shape)) for each in cores
     ]
     if math.prod(shape) == 1:
-        return broadcast(draw(*flat), shape)
+        only = draw(*flat)
+        return arrays.reshape(only, shape + only.shape)
 
     def step(counter: Node, words: Words) -> tuple[Words, Node]:
         stream.words = words
@@ -50,7 +47,7 @@ def entrywise(stream: Stream, draw: Callable[..., Node], shape: Shape, *paramete
         return stream.words, drawn
 
     stream.words, stack = loops.scan(step, stream.words, math.prod(shape))
-    return arrays.reshape(stack, shape)
+    return arrays.reshape(stack, shape + stack.shape[1:])
 
 
 def first_accepted(stream: Stream, attempt: Callable[[], tuple[Node, Node]], needed: Node) -> Node:
@@ -79,7 +76,7 @@ def _gamma_factors(stream: Stream, shape_parameter: Operand, shape: Shape) -> tu
         return first_accepted(stream, attempt, valid)
 
     drawn = entrywise(stream, draw, shape, alpha + ops.where(small, 2 / 3, -1 / 3), is_positive(alpha))
-    if small.is_constant and not small.value.any():
+    if always(~small):
         return drawn, as_node(0.0)
     return drawn, stream.exponential(drawn.shape) * ops.where(small, -1 / alpha, 0.0)
 
@@ -101,7 +98,7 @@ def chi_square(stream: Stream, df: Operand, shape: Shape = ()) -> Node:
 
 
 def student_t(stream: Stream, df: Operand, shape: Shape = ()) -> Node:
-    half = ops.minimum(as_node(df) / 2, 1e300)  # infinite degrees of freedom give a normal
+    half = finite_df(*floats(df)) / 2
     drawn, boost = _gamma_factors(stream, half, shape)
     return stream.normal(drawn.shape) * ops.sqrt(half / drawn) * ops.exp(-0.5 * boost)
 
@@ -113,7 +110,7 @@ def beta(stream: Stream, a: Operand, b: Operand, shape: Shape = ()) -> Node:
 
 def dirichlet(stream: Stream, alpha: Operand, shape: Shape = ()) -> Node:
     """Along the last axis, which comes after `shape`."""
-    logs = log_gamma(stream, alpha, (*shape, 1))
+    logs = ops.where(ops.equal(alpha, 0.0), -np.inf, log_gamma(stream, alpha, (*shape, 1)))
     weights = ops.exp(logs - arrays.reduce("maximum", logs, -1, keepdims=True))
     return weights / arrays.total(weights, -1, keepdims=True)
 
@@ -147,7 +144,7 @@ class _Window(NamedTuple):
     def of(cls, mean: Node, sd: Node, low: Node, high: Node) -> "_Window":
         one_sided = ops.equal(low, -np.inf) | ops.equal(high, np.inf)
         valid = is_positive(sd) & (low < high) & ops.isfinite(mean)
-        if one_sided.is_constant and one_sided.value.all():
+        if always(one_sided):
             mirrored = high < np.inf
             near = (ops.where(mirrored, high, low) - mean) * (ops.where(mirrored, -1.0, 1.0) / sd)
             return cls(mirrored, near, as_node(np.inf), as_node(np.inf), valid)

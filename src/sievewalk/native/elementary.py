@@ -58,10 +58,7 @@ def exp(x: Node) -> Node:
 
 def decay(x: Node) -> Node:
     """exp(-|x|), which cannot overflow and so is cheaper than `exp`."""
-    while x.op == "negative" or (x.op == "subtract" and x.args[0].is_filled_with(0)):
-        x = x.args[-1]
-    negated = ops.bits_float(ops.float_bits(x) | bits_of(-0.0))
-    r, exponent = _reduced(at_least(negated, _UNDERFLOW), _BIAS + _HEADROOM)
+    r, exponent = _reduced(at_least(-abs(x), _UNDERFLOW), _BIAS + _HEADROOM)
     unit = 2.0**-_HEADROOM
     remainder = paired_polynomial(r, [unit * each for each in coefficients.EXP])
     return ops.fma(ops.fma(remainder, r, unit), r, unit) * ops.bits_float(exponent << 52)
@@ -109,10 +106,9 @@ def log1p(x: Node) -> Node:
 
 
 def logaddexp(a: Node, b: Node) -> Node:
-    gap = a - b
-    if not any(each.is_constant and np.isfinite(each.value).all() for each in (a, b)):
-        gap = ops.where(ops.equal(a, b), 0.0, gap)  # equal infinities
-    return ops.where(a < b, b, a) + _log_near_one(decay(gap), coefficients.LOG_TO_TWO)
+    """`decay(b - a)` is also what the derivatives' `expit` needs, so it is computed once."""
+    rise = _log_near_one(decay(b - a), coefficients.LOG_TO_TWO)
+    return ops.where(a < b, b, a) + ops.where(ops.equal(a, b), math.log(2), rise)  # even if both are infinite
 
 
 def expit(x: Node) -> Node:

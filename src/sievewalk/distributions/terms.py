@@ -1,0 +1,99 @@
+"""Pieces of densities, each in the cheapest form that keeps SciPy's value."""
+
+import functools
+import math
+import operator
+
+import numpy as np
+
+from sievewalk.graph import Node, Operand, as_node, ops
+from sievewalk.graph.node import broadcast, compact
+
+LOG_ROOT_TAU = math.log(math.tau) / 2
+_LARGEST = float(np.finfo(float).max)
+_LOG_OF_UNDERFLOW = -1075 * math.log(2)
+_PROBABILITIES = ("expit", "ndtr")
+
+
+def floats(*operands: Operand) -> list[Node]:
+    return [ops.cast(operand, float) for operand in operands]
+
+
+def always(condition: Node) -> bool:
+    return condition.is_constant and bool(condition.value.all())
+
+
+def every(*conditions: Operand) -> Node:
+    """All of the conditions, leaving out those that are known to hold."""
+    open_ones = [each for each in map(as_node, conditions) if not always(each)]
+    return functools.reduce(operator.and_, open_ones, as_node(True))
+
+
+def guard(condition: Node, value: Node, otherwise: float) -> Node:
+    """`where`, which vanishes if the data meet the condition."""
+    if always(condition):
+        return broadcast(value, np.broadcast_shapes(condition.shape, value.shape))
+    return ops.where(condition, value, otherwise)
+
+
+def positive(*parameters: Node) -> Node:
+    return every(*(each > 0 for each in parameters))
+
+
+def nonnegative(x: Node) -> Node:
+    """Not tested if it holds by construction: a NaN then reaches the result through the formula."""
+    return as_node(True) if x.op in ("exp", *_PROBABILITIES) else x >= 0
+
+
+def probability(x: Node) -> Node:
+    return as_node(True) if x.op in _PROBABILITIES else every(nonnegative(x), x <= 1)
+
+
+def whole(x: Node) -> Node:
+    return as_node(True) if x.op == "to_float" else ops.equal(ops.floor(x), x)
+
+
+def log(x: Node) -> Node:
+    """Leaves the log of scaled data to be computed once, and undoes `exp`."""
+    if x.op == "divide" and always(x.args[0] > 0):
+        return ops.log(x.args[0]) - log(x.args[1])
+    if x.op == "exp" and x.size > 1:
+        return ops.where(x.args[0] < _LOG_OF_UNDERFLOW, -np.inf, x.args[0])
+    return ops.log(x)
+
+
+def power(x: Node, exponent: Node) -> Node:
+    """For x >= 0 and an exponent that is not 0."""
+    return ops.exp(exponent * log(x))
+
+
+def weighted(weight: Node, logarithm: Node) -> Node:
+    """The product, but 0 for a weight of 0 even if the logarithm is minus infinity."""
+    if always(~ops.equal(weight, 0.0)) or always(ops.isfinite(logarithm)):
+        return weight * logarithm
+    if always(whole(weight)) and weight.is_constant and compact(logarithm).size < compact(weight).size:
+        # Still a plain product with the data, so that their sum can be taken first. Twice a whole number
+        # times the largest float overflows unless that number is 0.
+        return (2 * weight) * ops.maximum(logarithm / 2, -_LARGEST)
+    return ops.where(ops.equal(weight, 0.0), 0.0, weight * logarithm)
+
+
+def xlogy(x: Node, y: Node) -> Node:
+    return weighted(x, log(y))
+
+
+def xlog1py(x: Node, y: Node) -> Node:
+    return weighted(x, ops.log1p(y))
+
+
+def betaln(a: Operand, b: Operand) -> Node:
+    return ops.apply("betaln", a, b)
+
+
+def log_choose(n: Node, k: Node) -> Node:
+    return -ops.log1p(n) - betaln(n - k + 1, k + 1)
+
+
+def finite_df(df: Node) -> Node:
+    """Degrees of freedom at which Student's t is the normal to the last digit, in place of more."""
+    return ops.where(df > 1e100, 1e100, df)

@@ -1,0 +1,211 @@
+"""Stand-ins for scipy.stats: the module, its families, frozen distributions, and the methods of both.
+
+SciPy itself answers whatever does not depend on a parameter.
+"""
+
+import functools
+import inspect
+import sys
+from typing import Any
+
+import numpy as np
+
+from sievewalk.distributions import Distribution, catalogue
+from sievewalk.distributions.multivariate import Dirichlet, Multinomial, Multivariate, Wishart, as_matrix
+from sievewalk.distributions.univariate import Univariate
+from sievewalk.graph import Node, arrays, ops
+from sievewalk.trace import dispatch, traced
+from sievewalk.trace.generator import TracedGenerator, as_integers, shape_of
+from sievewalk.trace.session import count_operation, guarded, raise_where, refuse
+
+_TAILS = {"cdf": (False, False), "logcdf": (False, True), "sf": (True, False), "logsf": (True, True)}
+_POINT_NAMES = ("x", "k", "q")
+
+
+def stand_in(value: Any) -> object | None:
+    """What takes the place of an object of scipy.stats during a trace. None for any other object."""
+    stats = sys.modules.get("scipy.stats")
+    if stats is None:
+        return None
+    if value is stats:
+        return _Module(stats)
+    if inspect.ismethod(value):
+        owner = stand_in(value.__self__)
+        return None if owner is None else getattr(owner, value.__name__)
+    if not type(value).__module__.startswith("scipy.stats"):
+        return None
+    if parts := catalogue.parts_of(value):
+        return _Frozen(getattr(stats, parts[0]), *parts[1:], real=value)
+    if type(value).__name__.endswith("_gen"):
+        return _Family(value)
+    return _Whole(value) if hasattr(value, "logpdf") or hasattr(value, "logpmf") else None
+
+
+class _Fixed(traced.StandIn):
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    @property
+    def is_known(self) -> bool:
+        return True
+
+    def real_value(self) -> Any:
+        return self._real
+
+
+class _Module(_Fixed):
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._real, name)
+        if (substitute := stand_in(found)) is not None:
+            return substitute
+        return functools.partial(dispatch.call, found) if callable(found) else found
+
+
+class _Methods(_Fixed):
+    """Sends each method's calls to SciPy if nothing is traced, and to `_compiled` otherwise."""
+
+    @property
+    def _label(self) -> str:
+        kind = getattr(self._real, "dist", self._real)
+        return f"scipy.stats.{type(kind).__name__.removesuffix('_gen').removesuffix('_frozen')}"
+
+    def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self.is_known and not callable(found := getattr(self.real_value(), name)):
+            return dispatch.run(lambda: found, (), {})
+        if (
+            name not in _TAILS
+            and name not in ("logpdf", "pdf", "logpmf", "pmf", "ppf", "rvs")
+            and not self.is_known
+        ):
+            refuse(f"{self._label}(...).{name} cannot be compiled")
+        return functools.partial(self._call, name)
+
+    @guarded
+    def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if method in ("rvs", "sample", "resample"):
+            if not any(isinstance(each, TracedGenerator) for each in (*args, *kwargs.values())):
+                refuse(f"{self._label}.{method} draws from a generator of its own", repeatable=False)
+        elif self.is_known and traced.is_known(args) and traced.is_known(kwargs):
+            return dispatch.run(getattr(self.real_value(), method), args, kwargs)
+        count_operation()
+        try:
+            return traced.wrap(self._compiled(method, args, kwargs))
+        except NotImplementedError as error:
+            refuse(f"{self._label}.{method} cannot be compiled {error}")
+
+
+class _Whole(_Methods):
+    """One of SciPy's newer random variables, or a distribution that is not covered."""
+
+    def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+        found = self.on_nodes()
+        if found is None or kwargs:
+            raise NotImplementedError
+        return _evaluate(found, {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf"}.get(method, method), *args)
+
+    def on_nodes(self) -> Distribution | None:
+        return catalogue.from_scipy(self._real)
+
+
+class _Family(_Methods):
+    """Such as `stats.norm`."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "_Frozen":
+        return _Frozen(self._real, args, kwargs)
+
+    def on_nodes(self) -> Distribution | None:
+        return catalogue.from_scipy(self._real)
+
+    def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+        own = {key: kwargs.pop(key) for key in ("size", "random_state", *_POINT_NAMES) if key in kwargs}
+        if method == "rvs":
+            count = len(catalogue.signature(_covered(self._real)).parameters.keys() - {"allow_singular"})
+            return self(*args[:count], **kwargs)._compiled(method, args[count:], own)
+        count = 0 if own else 1
+        return self(*args[count:], **kwargs)._compiled(method, args[:count], own)
+
+
+class _Frozen(_Methods):
+    """Such as `stats.norm(mu, 2)`. `from_scipy` accepts it, through `on_nodes`."""
+
+    def __init__(self, family: Any, args: tuple[Any, ...], kwargs: dict[str, Any], real: Any = None) -> None:
+        self._real, self._args, self._kwargs, self._frozen = family, args, kwargs, real
+
+    @property
+    def is_known(self) -> bool:
+        return traced.is_known(self._args) and traced.is_known(self._kwargs)
+
+    def real_value(self) -> Any:
+        if self._frozen is None:
+            self._frozen = self._real(*traced.known(self._args), **traced.known(self._kwargs))
+        return self._frozen
+
+    def _built(self) -> Distribution:
+        return catalogue.build(_covered(self._real), self._args, self._kwargs, traced.node_of)
+
+    def on_nodes(self) -> Distribution | None:
+        try:
+            return self._built()
+        except NotImplementedError:
+            return None
+
+    def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+        if method == "rvs":
+            return _draw(self._built(), *args, **kwargs)
+        return _evaluate(self._built(), method, *args, *kwargs.values())
+
+
+def _covered(family: Any) -> str:
+    name = catalogue.family_name(family)
+    if name is None:
+        raise NotImplementedError
+    return name
+
+
+def _evaluate(distribution: Distribution, method: str, point: Any) -> Node:
+    x = traced.node_of(point)
+    if method in (("logpmf", "pmf") if distribution.discrete else ("logpdf", "pdf")):
+        single = isinstance(distribution, Univariate)
+        value = distribution.log_density(x) if single else _joint_log_density(distribution, x)
+        return value if method.startswith("log") else ops.exp(value)
+    if isinstance(distribution, Univariate) and method in _TAILS:
+        upper, log = _TAILS[method]
+        return distribution.tail(x, upper=upper, log=log)
+    if isinstance(distribution, Univariate) and method == "ppf":
+        return distribution.quantile(x)
+    raise NotImplementedError
+
+
+def _joint_log_density(distribution: Distribution, x: Node) -> Node:
+    """Follows SciPy's conventions for the axes of several points, and its errors."""
+    size = distribution.event_shape[0]
+    if isinstance(distribution, Multinomial):
+        return distribution.log_density(x)
+    if isinstance(distribution, Dirichlet):
+        x = arrays.transpose(x)
+    elif isinstance(distribution, Wishart):
+        if x.ndim > 2:
+            x = arrays.transpose(x, (2, 0, 1))
+        elif x.ndim < 2:
+            x = arrays.reshape(x, (x.size, 1, 1)) if size == 1 else as_matrix(x, size)
+    elif x.ndim == 1 and size == 1:
+        x = x[:, None]
+    value = distribution.log_density(x)
+    error = ValueError if isinstance(distribution, Dirichlet) else np.linalg.LinAlgError
+    raise_where(arrays.any_true(ops.isnan(value)), error("The distribution's arguments are invalid."))
+    return arrays.rearrange(value, np.squeeze)
+
+
+def _draw(distribution: Distribution, size: Any = None, random_state: Any = None) -> Node:
+    if isinstance(distribution, Dirichlet) and size is None:
+        size = 1
+    drawn = distribution.draw(random_state.stream, shape_of(size, distribution.batch_shape))
+    if distribution.discrete:
+        return as_integers(drawn)
+    squeezed = isinstance(distribution, Multivariate) and not isinstance(distribution, Dirichlet)
+    return arrays.rearrange(drawn, np.squeeze) if squeezed else drawn
