@@ -1,0 +1,85 @@
+"""Rewrites that make a log-kernel cheaper, and change its value only by rounding."""
+
+import numpy as np
+
+from sievewalk.graph import arrays, ops
+from sievewalk.graph.node import Node, ancestry
+from sievewalk.graph.rewrite import rebuild, rewrite
+from sievewalk.graph.statistics import collapse
+from sievewalk.graph.terms import ONE, Sum, Term, split
+
+_FEWEST_ENTRIES = 8
+# log(1 + u) in place of log1p(u) errs by 1e-16 a row, which is nothing in a log density unless scaled up.
+_LARGEST_HARMLESS_FACTOR = 100
+_DISCONTINUOUS = ops.COMPARISONS | {"floor", "ceil", "rint", "trunc", "fmod", "to_int", "loop"}
+
+
+def optimise(kernel: Node) -> Node:
+    return improve(split(simplify(kernel))).value
+
+
+def simplify(kernel: Node) -> Node:
+    """Cheaper entries for large arrays. The structure of the kernel stays."""
+    ordered = ancestry([kernel])
+    exact = set(ancestry([node for node in ordered if node.op in _DISCONTINUOUS]))
+    new: dict[Node, Node] = {}
+    for node in ordered:
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if node.size >= _FEWEST_ENTRIES and node not in exact:
+            new[node] = _cheaper(new[node])
+    return new[kernel]
+
+
+def _cheaper(node: Node) -> Node:
+    if node.op == "divide" and node.args[1].size < node.size:
+        inverse = 1 / node.args[1]
+        return (
+            node if inverse.is_constant and not np.isfinite(inverse.value).all() else node.args[0] * inverse
+        )
+    if node.op == "log" and node.args[0].op == "exp":
+        return node.args[0].args[0]
+    if node.op == "where" and node.args[1].op == node.args[2].op == "log":
+        return ops.log(ops.where(node.args[0], node.args[1].args[0], node.args[2].args[0]))
+    return node
+
+
+def improve(whole: Sum) -> Sum:
+    """Collapse sums over data, or take their logs as the log of a product."""
+    terms = [new for term in whole.terms for new in _improved(term, outermost=True)]
+    nodes = rewrite([node for term in terms for node in (term.factor, term.summand)], _inner_sum)
+    pairs = zip(terms, nodes[::2], nodes[1::2], strict=True)
+    return Sum([Term(factor, term.weight, summand) for term, factor, summand in pairs], whole.guards)
+
+
+def _inner_sum(node: Node) -> Node:
+    if node.op != "reduce" or node.detail[0] != "add" or node.shape or node.dtype is not float:
+        return node
+    parts = split(node)
+    terms = [new for term in parts.terms for new in _improved(term, outermost=False)]
+    return node if terms == parts.terms else Sum(terms, parts.guards).value
+
+
+def _improved(term: Term, *, outermost: bool) -> list[Term]:
+    factor, weight, summand = term
+    if summand.size < _FEWEST_ENTRIES:
+        return [term]
+    if collapsed := collapse(term):
+        return [collapsed]
+    if not np.isin(weight.value, (0, 1)).all():
+        return [term]
+    harmless = outermost and factor.is_constant and abs(factor.value) <= _LARGEST_HARMLESS_FACTOR
+    if summand.op == "logaddexp" and harmless and any(_is_finite_constant(arg) for arg in summand.args):
+        first, second = summand.args
+        # At a tie, the derivatives of `maximum` and `abs` take the same side, so their sum is right.
+        larger = Term(factor, weight, ops.maximum(first, second))
+        rest = ops.log1p(ops.exp(-abs(first - second)))
+        return [larger, *_improved(Term(factor, weight, rest), outermost=True)]
+    if summand.op == "log" or (summand.op == "log1p" and harmless):
+        factors = summand.args[0] if summand.op == "log" else 1 + summand.args[0]
+        unweighted = ops.where(factors > 0, 1.0, np.nan)  # as 0 * log(0) is NaN
+        return [Term(factor, ONE, arrays.reduce("add_logs", ops.where(weight > 0, factors, unweighted)))]
+    return [term]
+
+
+def _is_finite_constant(node: Node) -> bool:
+    return node.is_constant and bool(np.isfinite(node.value).all())

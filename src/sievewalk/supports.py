@@ -1,0 +1,264 @@
+"""Where each parameter lives, and the map to it from the free coordinates in which chains move.
+
+The maps and their Jacobians are those of the Stan Reference Manual, "Constraint Transforms", except that
+the simplex uses Aitchison's additive log-ratio.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sievewalk.errors import ModelError
+from sievewalk.graph import Array, Node, Shape, arrays, constant, loops, ops
+from sievewalk.graph.node import without_repeats
+
+ShapeLike = int | Sequence[int]
+Labels = Iterable[object] | None
+# Up to here, doubles tell apart the halves between integers.
+LARGEST_INTEGER = 2**51
+
+
+class Constrained(NamedTuple):
+    """A value, and an array whose sum is the log Jacobian. `inside` is false if rounding reached a bound."""
+
+    value: Node
+    log_jacobian: Node
+    inside: Node
+
+
+class Support(ABC):
+    dtype: type = float
+
+    def __init__(self, shape: ShapeLike, labels: Labels) -> None:
+        self.shape = self.free_shape = _checked_shape(shape)
+        self.labels = None if labels is None else tuple(map(str, labels))
+        size = int(np.prod(self.shape))
+        if self.labels is not None and (
+            isinstance(labels, str) or not len(set(self.labels)) == len(self.labels) == size
+        ):
+            raise ModelError(f"Give a list of {size} different labels, one for each entry, not {labels!r}.")
+
+    @abstractmethod
+    def constrain(self, free: Node) -> Constrained: ...
+
+    @abstractmethod
+    def unconstrain(self, value: Node) -> Node: ...
+
+    @abstractmethod
+    def contains(self, value: Node) -> Node:
+        """An array that is all true if the value is in the support."""
+
+    def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
+        """Functions of the value that follow more directly from the free coordinates."""
+        return {}
+
+
+def _checked_shape(shape: ShapeLike) -> Shape:
+    try:
+        lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        lengths = (0,)
+    if min(lengths, default=1) < 1:
+        raise ModelError(f"A shape must be a positive integer or a tuple of them, not {shape!r}.")
+    return lengths
+
+
+class Box(Support):
+    """A support with bounds on each entry. With no shape given, it takes that of the bounds."""
+
+    def __init__(
+        self, low: ArrayLike, high: ArrayLike, shape: ShapeLike = (), *, labels: Labels = None
+    ) -> None:
+        lengths = _checked_shape(shape)
+        try:
+            lengths = lengths or np.broadcast_shapes(np.shape(low), np.shape(high))
+            self.low, self.high = (np.broadcast_to(np.array(bound, float), lengths) for bound in (low, high))
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"The bounds {low!r} and {high!r} must be numbers that fit the shape {shape!r}."
+            ) from None
+        super().__init__(lengths, labels)
+
+    def __repr__(self) -> str:
+        low, high = (
+            np.array2string(without_repeats(each).squeeze(), threshold=6) for each in (self.low, self.high)
+        )
+        return f"{type(self).__name__} from {low.rstrip('.')} to {high.rstrip('.')}"
+
+
+class Interval(Box):
+    """The open interval from `low` to `high`, either of which may be infinite or an array."""
+
+    def __init__(
+        self, low: ArrayLike, high: ArrayLike, shape: ShapeLike = (), *, labels: Labels = None
+    ) -> None:
+        super().__init__(low, high, shape, labels=labels)
+        if not np.all(np.nextafter(self.low, np.inf) < self.high):
+            raise ModelError(
+                f"An interval needs low < high, but got {low!r} and {high!r}. Use np.inf for no bound."
+            )
+
+    def _by_bounds(self, neither: Node, below: Node, above: Node, both: Node) -> Node:
+        has_low, has_high = (_uniform(np.isfinite(bound)) for bound in (self.low, self.high))
+        return ops.where(has_low, ops.where(has_high, both, below), ops.where(has_high, above, neither))
+
+    def constrain(self, free: Node) -> Constrained:
+        low, high = constant(self.low), constant(self.high)
+        # Measured from the nearer end, so that both ends keep their resolution.
+        tail = ops.exp(-abs(free))
+        inset = (high - low) * (tail / (1 + tail))
+        between = ops.where(free < 0, low + inset, high - inset)
+        value = self._by_bounds(free, low + ops.exp(free), high - ops.exp(free), between)
+        log_slope = ops.log(high - low) - abs(free) - 2 * ops.log1p(tail)
+        return Constrained(value, self._by_bounds(constant(0.0), free, free, log_slope), self.contains(value))
+
+    def unconstrain(self, value: Node) -> Node:
+        above_low, below_high = ops.log(value - self.low), ops.log(self.high - value)
+        return self._by_bounds(value, above_low, below_high, above_low - below_high)
+
+    def contains(self, value: Node) -> Node:
+        return (value > self.low) & (value < self.high)
+
+    def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
+        return {ops.log(value): free} if np.all((self.low == 0) & (self.high == np.inf)) else {}
+
+
+def _uniform(flags: Array) -> Array | bool:
+    return bool(flags.all()) if flags.all() or not flags.any() else flags
+
+
+class Real(Interval):
+    """Any real numbers."""
+
+    def __init__(self, shape: ShapeLike = (), *, labels: Labels = None) -> None:
+        super().__init__(-np.inf, np.inf, shape, labels=labels)
+
+
+class Positive(Interval):
+    """Numbers above zero."""
+
+    def __init__(self, shape: ShapeLike = (), *, labels: Labels = None) -> None:
+        super().__init__(0.0, np.inf, shape, labels=labels)
+
+
+class Integer(Box):
+    """The integers from `low` to `high`, both included. Either may be infinite or an array."""
+
+    dtype = int
+
+    def __init__(
+        self, low: ArrayLike, high: ArrayLike, shape: ShapeLike = (), *, labels: Labels = None
+    ) -> None:
+        super().__init__(low, high, shape, labels=labels)
+        whole = (self.low == np.floor(self.low)) & (self.high == np.floor(self.high))
+        if not np.all(
+            whole & (self.low <= self.high) & (self.low < LARGEST_INTEGER) & (self.high > -LARGEST_INTEGER)
+        ):
+            raise ModelError(
+                f"Integer needs whole or infinite bounds with low <= high, but got {low!r} and {high!r}."
+            )
+
+    def constrain(self, free: Node) -> Constrained:
+        """Each integer owns the free interval of width one around it, so continuous steps apply too."""
+        nearest = ops.floor(free + 0.5)
+        return Constrained(ops.cast(nearest, int), constant(0.0), self.contains(nearest))
+
+    def unconstrain(self, value: Node) -> Node:
+        return ops.cast(value, float)
+
+    def contains(self, value: Node) -> Node:
+        low, high = (ops.clip(bound, -LARGEST_INTEGER, LARGEST_INTEGER) for bound in (self.low, self.high))
+        return (value >= low) & (value <= high) & ops.equal(value, ops.floor(value))
+
+
+class Simplex(Support):
+    """`k` positive numbers that sum to one. Densities are with respect to the first k - 1."""
+
+    def __init__(self, k: int, *, labels: Labels = None) -> None:
+        super().__init__([k], labels)
+        if k < 2:
+            raise ModelError("A simplex needs at least 2 entries: a single one would always be 1.")
+        self.free_shape = (k - 1,)
+
+    def __repr__(self) -> str:
+        return "Simplex: positive entries that sum to 1"
+
+    def constrain(self, free: Node) -> Constrained:
+        ratios = arrays.flatten([free, 0.0])
+        logs = ratios - arrays.logsumexp(ratios)
+        return Constrained(ops.exp(logs), logs, ops.exp(logs) > 0)
+
+    def unconstrain(self, value: Node) -> Node:
+        return ops.log(value[:-1]) - ops.log(value[-1])
+
+    def contains(self, value: Node) -> Node:
+        return (value > 0) & (abs(arrays.total(value) - 1) < 1e-8)
+
+
+class Ordered(Support):
+    """`k` increasing numbers above `low`."""
+
+    def __init__(self, k: int, low: float = -np.inf, *, labels: Labels = None) -> None:
+        super().__init__([k], labels)
+        self._first = Interval(low, np.inf)
+        if self._first.shape:
+            raise ModelError(f"The lower bound of Ordered must be one number, not {low!r}.")
+
+    def __repr__(self) -> str:
+        return f"Ordered: increasing entries above {self._first.low}"
+
+    def constrain(self, free: Node) -> Constrained:
+        first = self._first.constrain(free[0])
+        value = loops.cumulative_sum(arrays.flatten([first.value, ops.exp(free[1:])]))
+        return Constrained(value, arrays.flatten([first.log_jacobian, free[1:]]), self.contains(value))
+
+    def unconstrain(self, value: Node) -> Node:
+        return arrays.flatten([self._first.unconstrain(value[0]), ops.log(value[1:] - value[:-1])])
+
+    def contains(self, value: Node) -> Node:
+        return (value > arrays.flatten([self._first.low, value[:-1]])) & (value < np.inf)
+
+
+class Covariance(Support):
+    """A symmetric positive definite `k` by `k` matrix. Densities are with respect to its lower triangle.
+
+    `labels` name its rows.
+    """
+
+    def __init__(self, k: int, *, labels: Labels = None) -> None:
+        rows = Real([k], labels=labels).labels
+        super().__init__((k, k), rows and [f"{row}, {column}" for row in rows for column in rows])
+        self.free_shape = (k * (k + 1) // 2,)
+        self._below = np.tril_indices(k, -1)
+
+    def __repr__(self) -> str:
+        return "Covariance: symmetric and positive definite"
+
+    def _factor(self, free: Node) -> Node:
+        """The Cholesky factor: each row is a scale times numbers of order one, whatever the data's units."""
+        k = self.shape[0]
+        unit = arrays.replace(constant(np.eye(k)), self._below, free[k:])
+        return ops.exp(free[:k])[:, None] * unit
+
+    def constrain(self, free: Node) -> Constrained:
+        k, factor = self.shape[0], self._factor(free)
+        value = factor @ arrays.transpose(factor)
+        inside = (arrays.diagonal(factor) ** 2 > 0) & (arrays.diagonal(value) < np.inf)
+        return Constrained(value, np.log(2) + (k + 1) * free[:k], inside)
+
+    def unconstrain(self, value: Node) -> Node:
+        factor = arrays.cholesky(value)
+        scales = arrays.diagonal(factor)
+        return arrays.flatten([ops.log(scales), (factor / scales[:, None])[self._below]])
+
+    def contains(self, value: Node) -> Node:
+        scales = ops.sqrt(arrays.diagonal(value))
+        symmetric = abs(value - arrays.transpose(value)) <= 1e-8 * scales * scales[:, None]
+        return symmetric & (arrays.diagonal(arrays.cholesky(value)) > 0) & (scales < np.inf)
+
+    def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
+        return {arrays.cholesky(value): self._factor(free)}
