@@ -1,4 +1,4 @@
-"""Exponentials and logarithms as branch-free graph operations on one number.
+"""Elementary functions as graph operations on one number.
 
 Range reduction follows Cody and Waite (1980), "Software Manual for the Elementary Functions". Only
 instructions that SSE2 has are used, and nothing relies on `fma` rounding once.
@@ -9,15 +9,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sievewalk.graph import Node, ops
+from sievewalk.graph import Node, loops, ops
 from sievewalk.graph.random import polynomial
 from sievewalk.native import coefficients
 
 # Adding this rounds to a whole number, which is then found in the sum's low bits.
-ROUNDER = 1.5 * 2.0**52
+_ROUNDER = 1.5 * 2.0**52
 # log 2 in two parts. The first has 32 bits, so its multiples are exact.
 _LOG_TWO_HIGH, _LOG_TWO_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# Likewise pi, in three parts of 30 bits and the rest.
+_PI_PARTS = (3.1415926553308964, -1.7411031384001463e-09, -7.006868793909636e-19, -2.2702237215044403e-28)
 _BIAS = 1023
+_WHOLE = 2.0**52 + 2048  # a signed 12-bit integer, xored into its low bits, is added to it
 _UNDERFLOW, _OVERFLOW = -746.0, 710.0
 _SMALLEST_NORMAL = 2.0**-1022
 _HEADROOM = 54  # binades by which a subnormal number is lifted
@@ -41,11 +44,20 @@ def paired_polynomial(x: Node, terms: Sequence[float]) -> Node:
     return ops.fma(polynomial(x * x, terms[1::2]), x, polynomial(x * x, terms[::2]))
 
 
-def _reduced(x: Node, bias: int) -> tuple[Node, Node]:
-    """The r of x = k log 2 + r, and an integer whose low bits are k + bias."""
-    shifted = ops.fma(x, 1 / math.log(2), ROUNDER + bias)
-    k = shifted - (ROUNDER + bias)
-    return ops.fma(k, -_LOG_TWO_LOW, ops.fma(k, -_LOG_TWO_HIGH, x)), ops.float_bits(shifted)
+def unless(rare: Node, usual: Node, op: str, *arguments: Node) -> Node:
+    """The usual result, except in a rare range that is left to the scalar library."""
+
+    def ask(state: tuple[Node, ...]) -> tuple[Node, ...]:
+        return (ops.apply(op, *state[1:], detail="lanewise"), *state[1:])
+
+    return loops.when(rare, ask, (usual, *arguments))[0]
+
+
+def _reduced(x: Node, bias: int, tail: Node | float = 0.0) -> tuple[Node, Node]:
+    """The r of x + tail = k log 2 + r, and an integer whose low bits are k + bias."""
+    shifted = ops.fma(x, 1 / math.log(2), _ROUNDER + bias)
+    k = shifted - (_ROUNDER + bias)
+    return ops.fma(k, -_LOG_TWO_LOW, ops.fma(k, -_LOG_TWO_HIGH, x)) + tail, ops.float_bits(shifted)
 
 
 def exp(x: Node) -> Node:
@@ -56,9 +68,9 @@ def exp(x: Node) -> Node:
     return ops.fma(ops.fma(r * r, paired_polynomial(r, coefficients.EXP), r), first, first) * second
 
 
-def decay(x: Node) -> Node:
-    """exp(-|x|), which cannot overflow and so is cheaper than `exp`."""
-    r, exponent = _reduced(at_least(-abs(x), _UNDERFLOW), _BIAS + _HEADROOM)
+def decay(x: Node, tail: Node | float = 0.0) -> Node:
+    """exp(tail - |x|) for a tail below 1e-4. It cannot overflow, and so is cheaper than `exp`."""
+    r, exponent = _reduced(at_least(-abs(x), _UNDERFLOW), _BIAS + _HEADROOM, tail)
     unit = 2.0**-_HEADROOM
     remainder = paired_polynomial(r, [unit * each for each in coefficients.EXP])
     return ops.fma(ops.fma(remainder, r, unit), r, unit) * ops.bits_float(exponent << 52)
@@ -71,11 +83,11 @@ def expm1(x: Node) -> Node:
     return ops.where(abs(x) < 2.0**-54, x, halved + halved)
 
 
-def binade(x: Node, offset: Node | float = 0.0) -> tuple[Node, Node]:
-    """For the k that puts x / 2^k between sqrt(1/2) and sqrt(2): k - offset, and k in the exponent's bits."""
+def _binade(x: Node, lift: Node | float = 0.0) -> tuple[Node, Node]:
+    """For the k that puts x / 2^k between sqrt(1/2) and sqrt(2): k - lift, and k in exponent bits."""
     distance = ops.float_bits(x) - bits_of(math.sqrt(0.5))
-    biased = ops.bits_float((distance >> 52) ^ bits_of(2.0**52 + 2048))
-    return biased - offset, distance & (-1 << 52)
+    biased = ops.bits_float((distance >> 52) ^ bits_of(_WHOLE))
+    return biased - (_WHOLE + lift), distance & (-1 << 52)
 
 
 def _log_near_one(f: Node, terms: Sequence[float] = coefficients.LOG) -> Node:
@@ -84,21 +96,21 @@ def _log_near_one(f: Node, terms: Sequence[float] = coefficients.LOG) -> Node:
     return ops.fma(s, ops.fma(s * s, paired_polynomial(s * s, terms), -f), f)
 
 
-def _with_limits(x: Node, k: Node) -> Node:
-    """Make the exponent carry the logarithm of zero, infinity, a negative number or NaN."""
-    return ops.where(x > 0, ops.where(x < np.inf, k, x), ops.where(ops.equal(x, 0.0), -np.inf, np.nan))
+def _with_limits(x: Node, usual: Node) -> Node:
+    """The usual value, or else the logarithm of zero, infinity, a negative number or NaN."""
+    return ops.where(x > 0, ops.where(x < np.inf, usual, x), ops.where(ops.equal(x, 0.0), -np.inf, np.nan))
 
 
 def log(x: Node) -> Node:
     subnormal = x < _SMALLEST_NORMAL
     lifted = ops.where(subnormal, x * 2.0**_HEADROOM, x)
-    k, exponent = binade(lifted, ops.where(subnormal, 2.0**52 + 2048 + _HEADROOM, 2.0**52 + 2048))
+    k, exponent = _binade(lifted, ops.where(subnormal, float(_HEADROOM), 0.0))
     f = ops.bits_float(ops.float_bits(lifted) - exponent) - 1.0
     return ops.fma(_with_limits(x, k), math.log(2), _log_near_one(f))
 
 
 def log1p(x: Node) -> Node:
-    k, exponent = binade(x + 1.0, 2.0**52 + 2048)
+    k, exponent = _binade(x + 1.0)
     # (1 + x) / 2^k - 1, without the rounding of 1 + x. 2^(1 - k) has valid bits for every k.
     f = ops.bits_float(ops.float_bits(x) - exponent) + ops.fma(ops.bits_float(bits_of(2) - exponent), 0.5, -1)
     regular = ops.fma(k, math.log(2), _log_near_one(f))
@@ -113,3 +125,40 @@ def logaddexp(a: Node, b: Node) -> Node:
 
 def expit(x: Node) -> Node:
     return ops.where(x < 0, decay(x), 1.0) / (decay(x) + 1.0)
+
+
+def with_sign_of(x: Node, size: Node) -> Node:
+    return ops.bits_float(ops.float_bits(size) | (ops.float_bits(x) & bits_of(-0.0)))
+
+
+def tanh(x: Node) -> Node:
+    drop = expm1(-2 * abs(x))
+    return with_sign_of(x, abs(drop / (drop + 2.0)))
+
+
+def power(base: Node, exponent: Node) -> Node:
+    """exp(exponent log(base)), where that magnifies the error of the logarithm little.
+
+    Two round numbers go to the C library as well, so that 10 ** 2 is exactly 100.
+    """
+    product = exponent * log(base)
+    both_round = ops.equal((ops.float_bits(base) | ops.float_bits(exponent)) & (2**20 - 1), 0)
+    return unless(~(abs(product) <= 16) | both_round, exp(product), "power", base, exponent)
+
+
+def _sine(x: Node, op: str, shift: float) -> Node:
+    """sin(x + shift pi) = +-sin(r), for x + shift pi = k pi + r."""
+    shifted = ops.fma(x, 1 / math.pi, shift) + _ROUNDER
+    turns, r = (shifted - _ROUNDER) - shift, x
+    for part in _PI_PARTS:
+        r = ops.fma(turns, -part, r)
+    r = ops.bits_float(ops.float_bits(r) ^ (ops.float_bits(shifted) << 63))
+    return unless(abs(x) > 1e6, ops.fma(r * r * r, paired_polynomial(r * r, coefficients.SINE), r), op, x)
+
+
+def sin(x: Node) -> Node:
+    return _sine(x, "sin", 0.0)
+
+
+def cos(x: Node) -> Node:
+    return _sine(x, "cos", 0.5)
