@@ -5,12 +5,12 @@ import warnings
 
 import numpy as np
 import pytest
+from families import SHAPES, placement
 from scipy import stats
 
-from families import SHAPES, placement
 from sievewalk.distributions import from_scipy
 from sievewalk.distributions.catalogue import UNIVARIATE, build
-from sievewalk.graph import as_node, ops, variable
+from sievewalk.graph import as_node, variable
 from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.values import evaluate
@@ -108,16 +108,6 @@ def test_normal_likelihood_has_one_scalar_guard():
 def test_logs_of_data_are_taken_once(name):
     density = build(name, (variable(), 0, variable()), {}, as_node).log_density(np.arange(1.0, 50))
     assert {node.shape for node in ancestry([density]) if node.op == "log"} == {()}
-
-
-def test_poisson_regression_takes_no_log():
-    linear, counts = variable((4,)), np.array([0, 3, 0, 2])
-    density = build("poisson", (ops.exp(linear),), {}, as_node).log_density(counts)
-    assert "log" not in {node.op for node in ancestry([density])}
-    values = np.array([0.3, -1, -800, -800])
-    np.testing.assert_allclose(
-        evaluate([density], {linear: values})[0], stats.poisson.logpmf(counts, np.exp(values))
-    )
 
 
 def test_from_scipy_knows_what_it_does_not_cover():

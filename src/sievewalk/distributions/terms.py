@@ -11,7 +11,6 @@ from sievewalk.graph.node import broadcast, compact
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
 _LARGEST = float(np.finfo(float).max)
-_LOG_OF_UNDERFLOW = -1075 * math.log(2)
 _PROBABILITIES = ("expit", "ndtr")
 
 
@@ -54,11 +53,9 @@ def whole(x: Node) -> Node:
 
 
 def log(x: Node) -> Node:
-    """Leaves the log of scaled data to be computed once, and undoes `exp`."""
+    """Leaves the log of scaled data to be computed once."""
     if x.op == "divide" and always(x.args[0] > 0):
         return ops.log(x.args[0]) - log(x.args[1])
-    if x.op == "exp" and x.size > 1:
-        return ops.where(x.args[0] < _LOG_OF_UNDERFLOW, -np.inf, x.args[0])
     return ops.log(x)
 
 

@@ -44,13 +44,11 @@ def paired_polynomial(x: Node, terms: Sequence[float]) -> Node:
     return ops.fma(polynomial(x * x, terms[1::2]), x, polynomial(x * x, terms[::2]))
 
 
-def unless(rare: Node, usual: Node, op: str, *arguments: Node) -> Node:
+def unless(rare: Node, usual: Node, op: str, first: Node, *others: Node) -> Node:
     """The usual result, except in a rare range that is left to the scalar library."""
-
-    def ask(state: tuple[Node, ...]) -> tuple[Node, ...]:
-        return (ops.apply(op, *state[1:], detail="lanewise"), *state[1:])
-
-    return loops.when(rare, ask, (usual, *arguments))[0]
+    # The argument enters as the state that is replaced, or the call would be moved out of the branch.
+    state = ops.where(rare, first, usual)
+    return loops.when(rare, lambda x: ops.apply(op, x, *others, detail="lanewise"), state)
 
 
 def _reduced(x: Node, bias: int, tail: Node | float = 0.0) -> tuple[Node, Node]:

@@ -177,7 +177,7 @@ class TracedGenerator:
             refuse("a weighted choice among booleans cannot be compiled; choose among integers")
         failed = arrays.reshape(position < 0, shape + (1,) * (options.ndim - 1))
         marker = {float: np.nan, int: FAILED, bool: False}[options.dtype]
-        return ops.where(failed, marker, options[position])
+        return ops.where(failed, marker, options[ops.maximum(position, 0)])
 
     @_variate
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Node:

@@ -14,11 +14,12 @@ from sievewalk.distributions import Distribution, catalogue
 from sievewalk.distributions.multivariate import Dirichlet, Multinomial, Multivariate, Wishart, as_matrix
 from sievewalk.distributions.univariate import Univariate
 from sievewalk.graph import Node, arrays, ops
-from sievewalk.trace import dispatch, traced
+from sievewalk.trace import dispatch, foreign, traced
 from sievewalk.trace.generator import TracedGenerator, as_integers, shape_of
 from sievewalk.trace.session import count_operation, guarded, raise_where, refuse
 
 _TAILS = {"cdf": (False, False), "logcdf": (False, True), "sf": (True, False), "logsf": (True, True)}
+_COMPILED = {"logpdf", "pdf", "logpmf", "pmf", "ppf", "rvs", *_TAILS}
 _POINT_NAMES = ("x", "k", "q")
 
 
@@ -55,10 +56,7 @@ class _Fixed(traced.StandIn):
 
 class _Module(_Fixed):
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._real, name)
-        if (substitute := stand_in(found)) is not None:
-            return substitute
-        return functools.partial(dispatch.call, found) if callable(found) else found
+        return foreign.adopt(getattr(self._real, name))
 
 
 class _Methods(_Fixed):
@@ -73,16 +71,12 @@ class _Methods(_Fixed):
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("__"):
             raise AttributeError(name)
         if self.is_known and not callable(found := getattr(self.real_value(), name)):
-            return dispatch.run(lambda: found, (), {})
-        if (
-            name not in _TAILS
-            and name not in ("logpdf", "pdf", "logpmf", "pmf", "ppf", "rvs")
-            and not self.is_known
-        ):
-            refuse(f"{self._label}(...).{name} cannot be compiled")
+            return foreign.adopt(found)
+        if name not in _COMPILED and not self.is_known:
+            refuse(f"{self._label}.{name} cannot be compiled")
         return functools.partial(self._call, name)
 
     @guarded
@@ -101,6 +95,9 @@ class _Methods(_Fixed):
 
 class _Whole(_Methods):
     """One of SciPy's newer random variables, or a distribution that is not covered."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call("__call__", *args, **kwargs)
 
     def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
         found = self.on_nodes()
