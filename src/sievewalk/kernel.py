@@ -6,39 +6,77 @@ from typing import Any
 
 import numpy as np
 
+from sievewalk import slips
+from sievewalk.callback import Caller
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, loops, ops, variable
 from sievewalk.graph.optimise import optimise
+from sievewalk.graph.rounding import disturbed_values
 from sievewalk.native.program import Program
 from sievewalk.supports import Support
-from sievewalk.trace import UntraceableError, record
+from sievewalk.trace import UntraceableError
+from sievewalk.trace.paths import NoResult
+from sievewalk.trace.recording import record_in
+from sievewalk.trace.session import Session
 
 Points = Mapping[str, Array]  # for each parameter, a batch of values along the first axis
 
+_ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 1e-6, 1e-9
+_NOISE_MARGIN = 100  # the user's function and the optimised graph round in other orders than the plain graph
+_LOG_OF_UNDERFLOW = -700  # below this, log(density) can be -inf where a direct formula is still finite
+
 
 class Kernel:
-    """`plain` is the graph as written, and `node` is its optimised form. Either may be a callback."""
+    """`plain` is the graph as written, and `node` is its optimised form. Either may be a callback.
 
-    def __init__(self, function: Callable[..., Any], supports: Mapping[str, Support]) -> None:
+    `differences` lists what `verify` has found wrong with earlier graphs of the function. If there is any,
+    the function is not compiled again.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        supports: Mapping[str, Support],
+        differences: list[str] | None = None,
+    ) -> None:
         self.function, self.supports = function, dict(supports)
         self.variables = {
             name: variable(each.shape, each.dtype, ("value", name)) for name, each in supports.items()
         }
+        self.caller = Caller(function, list(supports))
+        self._differences = [] if differences is None else differences
+        self._precision = float(np.finfo(float).eps)
         self.obstacle: str | None = None
         try:
-            self.plain = self._scalar(record(function, **self.variables))
+            self.plain = self._traced()
         except UntraceableError as error:
-            self.obstacle = str(error)
-            self.plain = loops.callback(self._call_back, list(self.variables.values()), [((), float)])[0]
+            if isinstance(error.__cause__, NoResult):
+                raise ModelError(slips.RETURNS_NONE) from None
+            self.obstacle, self.caller.may_spread = str(error), error.repeatable
+            self.plain = loops.callback(self.caller, list(self.variables.values()), [((), float)])[0]
 
-    def _scalar(self, result: Any) -> Node:
-        if not isinstance(result, Node) or result.size != 1:
-            raise ModelError("The kernel must return one number. Sum the log densities of the rows.")
-        return ops.cast(result[(0,) * result.ndim], float)
+    def _traced(self) -> Node:
+        if self._differences:
+            raise UntraceableError(self._differences[0])
+        session = Session()
+        result = record_in(session, self.function, (), self.variables)
+        slips.check_is_one_number(result)
+        plain = ops.cast(result[(0,) * result.ndim], float)
+        slips.check_broadcasting(plain, session)
+        slips.check_data(plain, self.variables, self.supports)
+        if session.has_single_precision:
+            self._precision = float(np.finfo(np.float32).eps)
+        return plain
 
     @property
     def compiled(self) -> bool:
         return self.obstacle is None
+
+    def explain(self) -> str:
+        """One line: whether the kernel runs as native code and, if not, what prevented it."""
+        if self.obstacle is None:
+            return "The kernel runs as native code."
+        return f"The kernel is not compiled, and runs as Python: {self.obstacle}."
 
     @cached_property
     def node(self) -> Node:
@@ -52,16 +90,53 @@ class Kernel:
         """The kernel at each point, through native code."""
         return self._program(*(points[name] for name in self.variables))[0]
 
-    def _call_back(self, *batches: Array) -> list[Array]:
-        with np.errstate(all="ignore"):
-            points = (dict(zip(self.variables, point, strict=True)) for point in zip(*batches, strict=True))
-            return [np.array([np.asarray(self.function(**point), float).item() for point in points])]
-
     def verify(self, points: Points, values: Array | None = None) -> None:
-        """Raise unless the user's function has these values (by default, the compiled ones), and none is +inf."""
+        """Raise unless the user's function has these values (by default, the compiled ones), none of them +inf.
+
+        An exception of the user's comes through.
+        """
         values = self.evaluate(points) if values is None else values
-        expected = self._call_back(*(points[name] for name in self.variables))[0]
-        if (expected == np.inf).any():
-            raise ModelError("The kernel is +inf.")
-        if not np.allclose(values, expected, rtol=1e-7, atol=1e-3, equal_nan=True):
-            raise ModelError("The compiled kernel differs from the function.")
+        batches = [np.asarray(points[name], each.dtype) for name, each in self.variables.items()]
+        for value, *point in zip(values, *batches, strict=True):
+            if not self.compiled and value != np.inf:
+                continue
+            try:
+                expected = self.caller.at(*point)
+            except (ValueError, ArithmeticError):
+                if value > -np.inf:
+                    raise
+                continue  # `math.log` and `cholesky` raise where their compiled forms give zero density
+            if np.inf in (expected, value) and (expected == np.inf or not self.compiled):
+                raise ModelError(
+                    f"The kernel is +inf at {self._described(point)}. A log density must be finite, or -inf for"
+                    " zero density: check the sign of any np.inf, and keep the support clear of poles."
+                )
+            if not self._agree(value, expected, point):
+                self._differences.append("its compiled form gave other values than the function itself")
+                raise ModelError(
+                    f"The compiled kernel differs from the function at {self._described(point)}: {value:.12g}"
+                    f" against {expected:.12g}. Its data must not change during a run, nor may it depend on"
+                    " anything but its arguments. Sample this model again to run the function without compiling it."
+                )
+
+    def _agree(self, value: float, expected: float, point: list[Array]) -> bool:
+        if not expected > -np.inf and not value > _LOG_OF_UNDERFLOW:  # NaN is zero density too
+            return True
+        tolerance = _ABSOLUTE_TOLERANCE + _RELATIVE_TOLERANCE * min(abs(value), abs(expected))
+        if np.isfinite([value, expected]).all() and abs(value - expected) <= tolerance:
+            return True
+        given = dict(zip(self.variables.values(), point, strict=True))
+        outcomes = disturbed_values(self.plain, given, self._precision)
+        if not np.isfinite(outcomes).all():
+            # The graph as written overflows here, or is on the edge of a guard, as the function may be.
+            return bool(value < np.inf and (np.isfinite(outcomes).any() or not expected > -np.inf))
+        return bool(abs(value - expected) <= tolerance + _NOISE_MARGIN * np.ptp(outcomes))
+
+    def _described(self, point: list[Array]) -> str:
+        shown = (
+            np.array2string(np.ravel(each) if each.ndim else each, separator=", ", threshold=8)
+            for each in point
+        )
+        return ", ".join(
+            f"{name}={' '.join(text.split())}" for name, text in zip(self.variables, shown, strict=True)
+        )

@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sievewalk.graph import Node
 from sievewalk.trace import ufuncs
-from sievewalk.trace.session import count_operation, current_path, guarded, refuse, users_line
+from sievewalk.trace.session import count_operation, current_session, guarded, refuse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -84,7 +83,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     kwargs.pop("out", None)
     if name.startswith("ufunc."):
         args = (function.__self__, *args)
-    return RULES[name](*args, **kwargs)
+    result = RULES[name](*args, **kwargs)
+    if name.endswith(("outer", "einsum", "tensordot", "kron")):
+        current_session().paired.update(np.shape(result))
+    return result
 
 
 def _call_into(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,17 +124,7 @@ def elementwise(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
                 return labelled.apply(ufunc, operands)
     count_operation()
     nodes = [traced.node_of(operand) for operand in operands]
-    result = ufuncs.apply_ufunc(ufunc, *nodes)
-    if len(result.shape) == 2:
-        _note_outer_product(nodes, result)
-    return traced.wrap(result)
-
-
-def _note_outer_product(operands: list[Node], result: Node) -> None:
-    """Remember where a column met a vector of its own length, which is often a slip."""
-    length, path = result.shape[0], current_path.get()
-    if path is not None and length > 1 and {each.shape for each in operands} == {(length, 1), (length,)}:
-        path.session.outer_products.append((result, users_line()))
+    return traced.wrap(ufuncs.apply_ufunc(ufunc, *nodes))
 
 
 # The stand-ins and the functions above are each spelled in terms of the other.

@@ -4,7 +4,7 @@ import contextlib
 import enum
 import sys
 from collections.abc import Iterator
-from types import GeneratorType, NoneType
+from types import GeneratorType, GenericAlias, NoneType, UnionType
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from sievewalk.trace import dispatch, labelled
 from sievewalk.trace.session import guarded, refuse
 from sievewalk.trace.traced import StandIn, is_known, known, wrap
 
-# Values that cannot change, and hold nothing that can.
-ATOMS = (int, float, complex, str, bytes, range, slice, frozenset, NoneType, np.generic, np.dtype, enum.Enum)
+# Values that need no screen.
+ATOMS: tuple[type, ...] = (int, float, complex, str, bytes, range, slice, frozenset, NoneType)
+ATOMS += (np.generic, np.dtype, enum.Enum, UnionType, GenericAlias, StandIn)
 # Given the same arguments, these packages' functions give the same result, and do nothing else.
 _PURE = {"numpy", "scipy", "pandas", "math", "cmath", "statistics", "fractions", "decimal", "re", "datetime"}
 _RANDOM_MODULES = ("numpy.random", "scipy.stats._qmc", "random", "_random", "secrets")
@@ -135,7 +136,7 @@ class Foreign(StandIn):
 
 def adopt(value: Any) -> Any:
     """What the user's code gets for something that a library returned."""
-    if isinstance(value, ATOMS) or isinstance(value, StandIn):
+    if isinstance(value, ATOMS):
         return value
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return wrap(value) if value.ndim else value[()]

@@ -18,7 +18,7 @@ from sievewalk.trace.traced import StandIn, Traced, is_known, known, node_of, wr
 
 ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power,
-    "dot": np.matmul, "abs": np.absolute, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide,
+    "dot": np.matmul, "abs": np.absolute, "subtract": np.subtract, "multiply": np.multiply,
 }  # fmt: skip
 _REDUCTIONS = ("sum", "prod", "mean", "max", "min", "any", "all")
 # Short of an overflow or an exact 0/0, these give NaN only if they are given it.
@@ -104,7 +104,7 @@ class Labelled(StandIn):
             if name == "iloc":
                 return _Positions(self)
             return values if name == "values" else lambda *args, **kwargs: values
-        refuse(f"pandas' .{name} cannot be compiled; use .to_numpy()")
+        return refuse(f"pandas' .{name} cannot be compiled; use .to_numpy()")
 
     def __len__(self) -> int:
         return len(self._array)

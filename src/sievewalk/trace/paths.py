@@ -3,7 +3,6 @@
 import dis
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_d
             return _finish(outcome)
         waiting.append(outcome)
         planned = [way for _, way in decisions[:-1]] + [False]
-    refuse(TOO_MANY_PATHS, where=path.last_branch)
+    return refuse(TOO_MANY_PATHS, where=path.last_branch)
 
 
 def _follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density: bool) -> Outcome:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from sievewalk.graph import Node, trees
+from sievewalk.graph.node import ancestry
 from sievewalk.graph.random import Stream
 from sievewalk.trace.paths import NoResult, explore
-from sievewalk.trace.session import Session, place
+from sievewalk.trace.session import Session, place, refuse
 from sievewalk.trace.state import refuse_state
 from sievewalk.trace.substitution import Substitution
 from sievewalk.trace.traced import Traced, node_of
@@ -24,12 +25,11 @@ def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def record_in(session: Session, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """As `record`, leaving its observations in the session."""
-    where = definition(function)
+    where = session.where = definition(function)
     streams = {each: each.words for each in (*args, *kwargs.values()) if isinstance(each, Stream)}
     substitution = Substitution()
     state = substitution.state
     form: Any = 0
-    state.where = where
 
     def stand_in(argument: Any) -> Any:
         if isinstance(argument, Stream):
@@ -57,12 +57,16 @@ def record_in(session: Session, function: Callable[..., Any], args: Any, kwargs:
     try:
         nodes = explore(functools.partial(run, spoiled=False), session, where, is_density=not streams)
         if state.written:
-            again = explore(functools.partial(run, spoiled=True), Session(), where, is_density=not streams)
+            again = explore(
+                functools.partial(run, spoiled=True), Session(where), where, is_density=not streams
+            )
             if again != nodes:
                 refuse_state(next(iter(state.written.values()))[0], where)
     finally:
         for stream, words in streams.items():
             stream.words = words
+    if session.placeholders and not session.placeholders.isdisjoint(ancestry(nodes)):
+        refuse("the step of a scan keeps state outside its carry", where=where)
     for stream, words in reversed(streams.items()):
         nodes, stream.words = nodes[: -len(words)], tuple(nodes[-len(words) :])
     return trees.refill(form, nodes)

@@ -14,8 +14,9 @@ from sievewalk.trace.traced import Traced, node_of, wrap
 
 
 def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
-    """Run `carry, output = step(carry, x)` for each row x of `xs`. Returns the last carry and the outputs, stacked.
+    """Run `carry, output = step(carry, x)` for each row x of `xs`.
 
+    Returns the last carry, and the outputs stacked.
     `carry`, `xs` and `output` may each be a tuple or dict of arrays, and `output` may be None. The carry must
     keep its shape. Inside a kernel this takes the same time to compile at any length. Elsewhere it is a loop.
     """
@@ -61,6 +62,7 @@ def _traced(session: Session, step: Callable[[Any, Any], Any], carry: Any, xs: A
 
     def merged(counter: Node, state: Any) -> Any:
         form = None
+        session.placeholders.update([counter, *trees.leaves(state)])
 
         def run() -> list[Node]:
             nonlocal form

@@ -38,9 +38,14 @@ class UntraceableError(ModelError):
 class Session:
     """What all the paths through one function share."""
 
+    where: str = "the function"  # its definition, for messages
     failure: UntraceableError | None = None
     operations: int = 0
-    outer_products: list[tuple[Node, str]] = field(default_factory=list)  # (n, 1) against (n,), and where
+    placeholders: set[Node] = field(default_factory=set)  # those of the steps of scans
+    has_single_precision: bool = False
+    # For telling a slip in broadcasting from a deliberate table of all pairs:
+    squares: dict[Node, str] = field(default_factory=dict)  # each square result, with the user's line
+    paired: set[int] = field(default_factory=set)  # lengths of the vectors that were given a second axis
 
 
 @dataclass
@@ -56,6 +61,11 @@ class Path:
 
 
 current_path: ContextVar[Path | None] = ContextVar("current_path", default=None)
+
+
+def current_session() -> Session:
+    path = current_path.get()
+    return Session() if path is None else path.session
 
 
 class Namespace(dict[str, object]):
@@ -77,16 +87,15 @@ def place(code: CodeType, line: int | None) -> str:
 
 def users_line() -> str:
     frame = next(user_frames(), None)
-    return "the function" if frame is None else place(frame.f_code, frame.f_lineno)
+    return current_session().where if frame is None else place(frame.f_code, frame.f_lineno)
 
 
 def refuse(cause: str, *, where: str | None = None, repeatable: bool = True) -> NoReturn:
     """Give up the trace. The session remembers, in case the user's code catches the exception."""
     error = UntraceableError(f"{where or users_line()}: {' '.join(cause.split())}")
     error.repeatable = repeatable
-    path = current_path.get()
-    if path is not None and path.session.failure is None:
-        path.session.failure = error
+    session = current_session()
+    session.failure = session.failure or error
     raise error
 
 

@@ -37,7 +37,6 @@ class _Spoiled(StandIn):
 class State:
     def __init__(self) -> None:
         self._watchers: list[Callable[[], Iterator[Change]]] = []
-        self.where: str | None = None  # the function, for messages
         self.written: dict[Any, tuple[str, Callable[[Any], None]]] = {}
 
     def watch_mapping(self, mapping: dict[Any, Any], kind: str) -> dict[Any, Any]:
@@ -82,7 +81,7 @@ class State:
 
         def changes() -> Iterator[Change]:
             if len(items) != len(initial):
-                refuse_state(f"what is added to a {type(items).__name__}", self.where)
+                refuse_state(f"what is added to a {type(items).__name__}")
             elif isinstance(items, list) and any(map(operator.is_not, items, initial)):
                 for position, (now, first) in enumerate(zip(items, initial, strict=True)):
                     if now is not first:

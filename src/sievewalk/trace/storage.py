@@ -7,7 +7,7 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, ops
 from sievewalk.graph.node import broadcast
-from sievewalk.trace.session import current_path, refuse
+from sievewalk.trace.session import current_path, current_session, refuse
 
 
 class Store:
@@ -19,6 +19,8 @@ class Store:
         self.locked: str | None = None  # why it cannot be written
         self.writes = 0
         self.reset(content)
+        if self.dtype == np.float32:
+            current_session().has_single_precision = True
 
     def reset(self, content: Node | Array) -> None:
         self._whole = content if isinstance(content, Node) else None

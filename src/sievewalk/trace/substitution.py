@@ -11,18 +11,16 @@ import enum
 import functools
 import sys
 import typing
-from collections.abc import Callable
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from sievewalk.trace import dispatch
 from sievewalk.trace.foreign import ATOMS, Foreign, package_of, statistics_stand_in
-from sievewalk.trace.rules.python import BUILTINS, example
+from sievewalk.trace.rules.python import BUILTINS, example, vectorize
 from sievewalk.trace.session import Namespace, refuse
 from sievewalk.trace.state import State
-from sievewalk.trace.traced import StandIn, Traced, node_of
+from sievewalk.trace.traced import Traced
 
 # These work on stand-ins as they are.
 _TRANSPARENT = {
@@ -36,19 +34,21 @@ _TRANSPARENT = {
     "copy",
 }
 _TRANSPARENT |= {"collections", "typing", "dataclasses", "contextlib", "abc", "enum", "types", "numbers"}
-_LIBRARIES = {"numpy", "scipy", "pandas", *sys.stdlib_module_names}
+_LIBRARIES = {"numpy", "scipy", "pandas", "sievewalk", *sys.stdlib_module_names}
 _CONTAINERS = (dict, collections.OrderedDict, collections.defaultdict, list, tuple, set)
 _PLAIN_BASES = (object, abc.ABC, typing.Generic, SimpleNamespace, *_CONTAINERS)
 _MOST_DEFINITIONS = 5_000
 
 
+def _home(value: Any) -> str:
+    if isinstance(value, FunctionType):  # a decorator may have given it another's __module__
+        return str(value.__globals__.get("__name__")).partition(".")[0]
+    return package_of(value)
+
+
 def _is_users(value: Any) -> bool:
     """Whether a function or class is to be cloned. That includes pure Python from any other package."""
-    if isinstance(value, FunctionType):  # a decorator may have given it another's __module__
-        package = str(value.__globals__.get("__name__")).partition(".")[0]
-    else:
-        package = package_of(value)
-    return package != "sievewalk" and package not in _LIBRARIES
+    return _home(value) not in _LIBRARIES
 
 
 def _is_plain_class(kind: type) -> bool:
@@ -72,7 +72,9 @@ class _Globals(Namespace):
         self.initial = substitution.state.watch_mapping(self, "global")
 
     def __missing__(self, name: str) -> Any:
-        self[name] = self.initial[name] = self.substitution(self.real[name])
+        found = self.real[name]
+        # Names that are not identifiers belong to tools, such as pytest's rewriting of `assert`.
+        self[name] = self.initial[name] = self.substitution(found) if name.isidentifier() else found
         return self[name]
 
 
@@ -102,7 +104,7 @@ class Substitution:
         }
 
     def __call__(self, value: Any) -> Any:
-        if isinstance(value, ATOMS) or isinstance(value, StandIn):
+        if isinstance(value, ATOMS):
             return value
         if id(value) not in self._clones:
             self._remember(value, self._clone(value))
@@ -126,17 +128,23 @@ class Substitution:
             return distribution
         if isinstance(value, ModuleType):
             return _Module(value, self)
+        if value is np.vectorize:
+            return vectorize
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, FunctionType) and _is_users(value):
             return self._function(value)
+        if isinstance(value, FunctionType) and value.__closure__ and _home(value) in _TRANSPARENT:
+            return self._decorated(value)
         if type(value) in (*_CONTAINERS, SimpleNamespace) or _is_plain_class(type(value)):
             return self._instance(value)
         wrapped = self._wrapper(value)
         if wrapped is not None:
             return wrapped
-        is_code = callable(value) and isinstance(getattr(value, "__self__", None), ModuleType | type(None))
-        if package_of(value) in _TRANSPARENT and (is_code or type(value) is object or value is ...):
+        is_code = callable(value) and isinstance(getattr(value, "__self__", None), ModuleType | type | None)
+        if package_of(value) == "sievewalk" or value is ... or type(value) is object:
+            return value
+        if package_of(value) in _TRANSPARENT and is_code:
             return Foreign(value) if value in (print, open, input) else self._builtin(value)
         return Foreign(value)
 
@@ -171,7 +179,9 @@ class Substitution:
         if isinstance(value, functools._lru_cache_wrapper):
             return self(value.__wrapped__)
         if isinstance(value, np.vectorize):
-            return functools.partial(_entry_by_entry, self(value.pyfunc))
+            return vectorize(
+                self(value.pyfunc), value.otypes, excluded=value.excluded, signature=value.signature
+            )
         return (
             self(value.py_func) if package_of(type(value)) == "numba" and hasattr(value, "py_func") else None
         )
@@ -206,6 +216,24 @@ class Substitution:
         self._copy_attributes(vars(function), clone)
         return clone
 
+    def _decorated(self, function: FunctionType) -> FunctionType:
+        """A library's closure, which may hold functions of the user's."""
+        clone = FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            tuple(CellType() for _ in function.__closure__ or ()),
+        )
+        clone.__kwdefaults__ = function.__kwdefaults__
+        self._remember(function, clone)
+        for new, old in zip(clone.__closure__ or (), function.__closure__ or (), strict=True):
+            if old != CellType():
+                new.cell_contents = (
+                    self(old.cell_contents) if callable(old.cell_contents) else old.cell_contents
+                )
+        return clone
+
     def _class(self, kind: type) -> Any:
         if issubclass(kind, BaseException | enum.Enum) or (
             package_of(kind) in _TRANSPARENT and kind not in (float, int)
@@ -230,7 +258,7 @@ class Substitution:
         kind = self(type(value))
         if isinstance(value, tuple):
             return tuple.__new__(kind, map(self, value))
-        base = next(
+        base: Any = next(
             each
             for each in type(value).__mro__
             if each in _PLAIN_BASES and each not in (abc.ABC, typing.Generic)
@@ -270,11 +298,3 @@ _UNCOPIED_MEMBERS = {
     "__abstractmethods__",
     "_abc_impl",
 }
-
-
-def _entry_by_entry(function: Callable[..., Any], *args: Any) -> Any:
-    """As `np.vectorize`."""
-    spread = dispatch.call(np.broadcast_arrays, *args)
-    results = [function(*entries) for entries in zip(*map(np.ravel, spread), strict=True)]
-    first = node_of(results[0])
-    return dispatch.call(np.reshape, dispatch.call(np.array, results, first.dtype), np.shape(spread[0]))

@@ -13,7 +13,7 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, Shape, arrays, constant
 from sievewalk.trace import dispatch
-from sievewalk.trace.session import count_operation, decide, guarded, refuse
+from sievewalk.trace.session import count_operation, current_session, decide, guarded, refuse, users_line
 from sievewalk.trace.storage import Store
 
 Move = Callable[[Array], Any]
@@ -29,7 +29,7 @@ ONE_SIDED: dict[str, np.ufunc] = {
 
 
 class StandIn:
-    """Anything that takes the place of a value during a trace. Operators and NumPy's protocols reach `call`."""
+    """Takes the place of a value during a trace. Operators and NumPy's protocols lead to `dispatch`."""
 
     __slots__ = ()
     __array_priority__ = __pandas_priority__ = 10_000
@@ -164,6 +164,8 @@ class Traced(StandIn):
             store = self._store
             template = store.positions if store.data is None else store.data
             result = move(self.locate(template))
+            if self.ndim == 1 and np.ndim(result) > 1:
+                current_session().paired.add(len(self))
             if isinstance(result, np.ndarray) and result.ndim and np.may_share_memory(result, template):
                 view = object.__new__(Traced)
                 view.shape, view._scalar, view._store = result.shape, None, store
@@ -284,6 +286,8 @@ def node_of(value: Any) -> Node:
 def wrap(value: Any) -> Any:
     """What the user's code gets for a node, for an array that a library made, or for tuples of them."""
     if isinstance(value, Node):
+        if len(value.shape) == 2 and value.shape[0] == value.shape[1]:
+            current_session().squares.setdefault(value, users_line())
         return value.value[()] if value.op == "constant" and not value.shape else Traced(value)
     if type(value) is np.ndarray:
         return Traced(value) if value.dtype.kind in "biuf" and value.ndim else value

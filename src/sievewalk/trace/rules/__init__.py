@@ -1,4 +1,4 @@
-"""What NumPy's, SciPy's and Python's functions mean for traced values. Importing a module registers its rules."""
+"""What NumPy's, SciPy's and Python's functions mean for traced values. Each module registers its rules."""
 
 from sievewalk.trace.rules import attributes, indexing, linear, numerics, python, reductions, shapes
 

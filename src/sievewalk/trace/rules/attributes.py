@@ -10,8 +10,8 @@ from sievewalk.trace.dispatch import call, rule, run
 from sievewalk.trace.session import guarded, refuse
 from sievewalk.trace.traced import Traced
 
-_SAME_AS_FUNCTIONS = """all any argmax argmin clip conj copy cumprod cumsum diagonal dot max mean min prod ravel
-    repeat round searchsorted squeeze std sum swapaxes take trace var"""
+_SAME_AS_FUNCTIONS = """all any argmax argmin clip conj copy cumprod cumsum diagonal dot max mean min prod
+    ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
 
 
 def _packed(numbers: tuple[Any, ...]) -> Any:

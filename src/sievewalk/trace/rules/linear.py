@@ -12,13 +12,12 @@ from sievewalk.graph import Node, arrays, linear_algebra, ops
 from sievewalk.graph.arrays import Axes
 from sievewalk.graph.linear_algebra import over_stack
 from sievewalk.trace.dispatch import call, node_rule, rule
-
 from sievewalk.trace.session import raise_where, refuse
 from sievewalk.trace.traced import node_of, wrap
 
 
 def _contract(labelled: Sequence[tuple[Node, Sequence[Any]]], kept: Sequence[Any]) -> Node:
-    """Multiply arrays whose axes carry labels, from left to right, and sum over each label once it is spent."""
+    """Multiply arrays whose axes carry labels, in order, and sum over each label once it is spent."""
     order = list(dict.fromkeys([*kept, *(label for _, labels in labelled for label in labels)]))
     product: Node | None = None
     for position, (node, labels) in enumerate(labelled):

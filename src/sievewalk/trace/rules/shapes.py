@@ -93,6 +93,9 @@ rule("numpy.ndim")(lambda a: as_array(a).ndim)
 rule("numpy.size")(lambda a, axis=None: as_array(a).size if axis is None else as_array(a).shape[axis])
 rule("numpy.isscalar")(lambda value: isinstance(value, Traced) and not value.shape)
 rule("numpy.iterable")(lambda value: bool(as_array(value).shape))
+rule("numpy.diag_indices_from")(lambda arr: wrap(np.diag_indices(len(arr), arr.ndim)))
+rule("numpy.tril_indices_from")(lambda arr, k=0: wrap(np.tril_indices(len(arr), k, arr.shape[1])))
+rule("numpy.triu_indices_from")(lambda arr, k=0: wrap(np.triu_indices(len(arr), k, arr.shape[1])))
 rule("numpy.iscomplexobj")(lambda value: False)
 
 

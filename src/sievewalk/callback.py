@@ -1,0 +1,161 @@
+"""Calls a kernel that could not be compiled: in this process, or on all cores once it has proved slow."""
+
+import contextlib
+import pickle
+import signal
+import sys
+import sysconfig
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from sievewalk.graph import Array
+from sievewalk.slips import as_number
+
+# Handing a batch to other processes takes about a millisecond, and starting them about a second.
+SLOW_BATCH_SECONDS = 0.004
+PATIENCE_SECONDS = 0.5
+_registry_lock = threading.Lock()
+_in_worker: "Caller | None" = None
+
+
+class Caller:
+    """The user's function on batches of points, with one array for each parameter."""
+
+    def __init__(
+        self, function: Callable[..., Any], names: Sequence[str], *, may_spread: bool = False
+    ) -> None:
+        self.function, self.names, self.may_spread = function, list(names), may_spread
+        self._lock = threading.RLock()  # the user's code may not be safe for threads
+        self._seconds, self._batches = 0.0, 0
+        self._workers: _Workers | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Caller, (self.function, self.names)
+
+    @property
+    def is_spread(self) -> bool:
+        return self._workers is not None and self._workers.is_ready()
+
+    def at(self, *point: Array) -> float:
+        """The value at one point. The function gets copies, since it may write to its arguments."""
+        with self._lock, np.errstate(all="ignore"):
+            return as_number(
+                self.function(**{name: each.copy() for name, each in zip(self.names, point, strict=True)})
+            )
+
+    def here(self, *batches: Array) -> Array:
+        return np.array([self.at(*point) for point in zip(*batches, strict=True)], float)
+
+    def __call__(self, *batches: Array) -> list[Array]:
+        if len(batches[0]) > 1 and self._workers is not None and self._workers.is_ready():
+            values = self._workers.evaluate(batches)
+            if values is not None:
+                return [values]
+        with self._lock:
+            started = time.perf_counter()
+            values = self.here(*batches)
+            self._seconds += time.perf_counter() - started
+            self._batches += 1
+            slow = self._seconds > max(PATIENCE_SECONDS, SLOW_BATCH_SECONDS * self._batches)
+            if self.may_spread and slow and len(values) > 1 and np.isfinite(values).any():
+                self.may_spread = False  # one attempt
+                trial = [batch[np.isfinite(values)][:2] for batch in batches]
+                self._workers = _Workers(self, trial, values[np.isfinite(values)][:2])
+        return [values]
+
+
+class _Workers:
+    """Processes that each get the function and its data once. They are used only after passing a trial.
+
+    Whatever goes wrong there, the batch is done again in this process, which gives the user's own exception.
+    """
+
+    def __init__(self, caller: Caller, trial: Sequence[Array], expected: Array) -> None:
+        import loky
+
+        self._count, self._expected = loky.cpu_count(), expected
+        self._trials: list[Any] = []
+        self._is_ready = False
+        if self._count == 1:
+            return
+        with contextlib.suppress(Exception):  # it cannot be pickled, or this process may not have children
+            self._pool = loky.ProcessPoolExecutor(
+                self._count, initializer=_receive, initargs=(_pickled(caller),)
+            )
+            self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, kill_workers=True)
+            self._trials = [self._pool.submit(_evaluate, *trial) for _ in range(self._count)]
+
+    def is_ready(self) -> bool:
+        trials = self._trials
+        if trials and all(each.done() for each in trials):
+            self._trials = []
+            self._is_ready = all(
+                not each.exception() and np.array_equal(each.result(), self._expected) for each in trials
+            )
+            if not self._is_ready:
+                self._stop()
+        return self._is_ready
+
+    def evaluate(self, batches: Sequence[Array]) -> Array | None:
+        shares = np.array_split(np.arange(len(batches[0])), min(self._count, len(batches[0])))
+        try:
+            futures = [self._pool.submit(_evaluate, *(batch[share] for batch in batches)) for share in shares]
+            results = [future.result() for future in futures]
+        except BaseException as error:
+            self._is_ready = False
+            self._stop()
+            if not isinstance(error, Exception):
+                raise
+            return None
+        return None if any(each is None for each in results) else np.concatenate(results)
+
+
+def _is_users(module: ModuleType) -> bool:
+    """Whether a module is the user's own script, rather than something installed."""
+    path = vars(module).get("__file__") or ""
+    installed = path.startswith(sysconfig.get_path("stdlib")) or "-packages" in path
+    return path.endswith(".py") and not installed and not module.__name__.startswith("sievewalk")
+
+
+def _pickled(caller: Caller) -> bytes:
+    """With the user's modules by value if possible, since importing them afresh would lose changes to their data."""
+    import cloudpickle
+
+    with _registry_lock:
+        known = cloudpickle.list_registry_pickle_by_value()
+        modules = [
+            module
+            for name, module in list(sys.modules.items())
+            if type(module) is ModuleType
+            and module.__name__ == name
+            and name not in known
+            and _is_users(module)
+        ]
+        try:
+            for module in modules:
+                cloudpickle.register_pickle_by_value(module)
+            with contextlib.suppress(Exception):  # such as a handle to a C library
+                return bytes(cloudpickle.dumps(caller))
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+    return bytes(cloudpickle.dumps(caller))
+
+
+def _receive(pickled: bytes) -> None:
+    global _in_worker
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    with contextlib.suppress(Exception):  # the trial then fails
+        _in_worker = pickle.loads(pickled)
+
+
+def _evaluate(*batches: Array) -> Array | None:
+    with contextlib.suppress(Exception):
+        return None if _in_worker is None else _in_worker.here(*batches)
+    return None
