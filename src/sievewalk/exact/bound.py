@@ -1,0 +1,200 @@
+"""Prove, refute or find the M of a given proposal, by branch and bound on log(kernel / proposal).
+
+The search is that of A* sampling (Maddison, Tarlow and Minka 2014) without its Gumbel noise.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sievewalk.errors import EnvelopeError, ModelError
+from sievewalk.exact.blocks import HOPELESS
+from sievewalk.exact.boxes import TOLERANCE
+from sievewalk.exact.cells import Prover, cells_from, log_sum
+from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, tails
+from sievewalk.exact.proposal import Proposal, format_bound, refutation
+from sievewalk.exact.region import Region, halves
+from sievewalk.exact.target import Target, coordinate_bounds
+from sievewalk.graph import Array
+from sievewalk.graph.values import evaluate
+
+_MOST_DIMENSIONS = 100
+_MOST_WORK = 6e6
+# A box in which the kernel has at most this share of its mass may be left undecided. Far enough out,
+# kernel and proposal both overflow or cancel, and then nothing can be said of their ratio.
+_LOG_NEGLIGIBLE = -100 * math.log(2)
+# How far above the least M, in logs, a found one may be: at first, and when the work has run out.
+_CLOSE, _FAR = 1e-4, 1.0
+_PILOT = 2**14
+_PILOT_MARGIN = math.log(1.2)
+
+
+class Bound(NamedTuple):
+    log_bound: float
+    certified: bool
+
+
+class _Boxes(NamedTuple):
+    low: Array
+    high: Array
+    ratio: Array  # an upper bound on the log ratio
+    upper: Array  # and bounds on the log of the kernel's mass
+    lower: Array
+
+
+class _Search:
+    """`best` is the largest log ratio that is sure to be reached, and `witness` is where."""
+
+    def __init__(self, proposal: Proposal, target: Target) -> None:
+        assert proposal.node is not None
+        self.proposal, self.target, region = proposal, target, Region(target)
+        if target.dimension > 1:
+            sample = proposal.draw(256, np.random.default_rng(0)).reshape(256, -1)[:, : target.dimension]
+            first, centre, last = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
+            region = Region(target, centre, np.maximum((last - first) / 2, np.spacing(abs(centre))))
+        self.prover = Prover(region, [target.node, target.node - target.flattened(proposal.node)])
+        self.best, self.witness = -math.inf, np.zeros(target.dimension)
+        self.log_mass = -math.inf
+        self.boxes = self._examined(region.low[None], region.high[None])
+
+    def _examined(self, low: Array, high: Array) -> _Boxes:
+        region = self.prover.region
+        kernel, ratio = self.prover.enclose(low, high, tilted=True)
+        cells = cells_from(low, high, *kernel)
+        middle = np.where(region.whole, np.floor(low / 2 + high / 2), low / 2 + high / 2)
+        # Try each box's middle, and the corner towards which the ratio rises.
+        points = np.concatenate(
+            [middle, np.where(ratio[4] > 0, high - region.whole, np.where(ratio[4] < 0, low, middle))]
+        )
+        at_kernel, at_ratio = self.prover.enclose(points, points, tilted=False)
+        # An infinite ratio may only be an overflow, unless mass is at stake or the proposal ends there.
+        matters = np.tile(cells.lower > self.log_mass + _LOG_NEGLIGIBLE, 2) & math.isfinite(self.log_mass)
+        infinite = (
+            (at_ratio[0] == np.inf) & (at_kernel[1] < np.inf) & (matters | self._is_unreachable(points))
+        )
+        sure = np.where((at_ratio[0] < np.inf) | infinite, at_ratio[0], -np.inf)
+        if sure.max() > self.best:
+            tied = np.flatnonzero(sure == sure.max())
+            self.best, self.witness = float(sure.max()), points[tied[np.argmax(at_kernel[0][tied])]]
+        return _Boxes(low, high, ratio[1], cells.upper, cells.lower)
+
+    def _is_unreachable(self, points: Array) -> Array:
+        native, shape = self.proposal.native, self.proposal.support.shape
+        if native is None or native.event_shape:
+            return np.zeros(len(points), bool)
+        ends = (
+            np.broadcast_to(end, shape).ravel()[: points.shape[1]] for end in evaluate(native.support, {})
+        )
+        found: Array = ((points < next(ends)) | (points > next(ends))).any(1)
+        return found
+
+    def undecided(self, ceiling: float) -> Array:
+        self.log_mass = max(self.log_mass, log_sum(self.boxes.lower))
+        return np.flatnonzero(
+            (self.boxes.ratio > ceiling) & (self.boxes.upper > self.log_mass + _LOG_NEGLIGIBLE)
+        )
+
+    def cut(self, chosen: Array) -> bool:
+        """Cut the worst of these boxes. False if none can be cut, or the work has run out."""
+        region, boxes = self.prover.region, self.boxes
+        chosen = chosen[region.cuts(boxes.low[chosen], boxes.high[chosen])[1].max(1) > 0]
+        if not len(chosen) or self.prover.work * math.sqrt(self.target.dimension) > _MOST_WORK:
+            return False
+        chosen = chosen[
+            np.argsort(-boxes.ratio[chosen], kind="stable")[: max(self.prover.batch, len(chosen) // 2)]
+        ]
+        low, high = boxes.low[chosen], boxes.high[chosen]
+        for _ in range(max(1, min(4, int(math.log2(self.prover.batch / len(chosen)))))):
+            middle, length = region.cuts(low, high)
+            can = length.max(1) > 0
+            cut = halves(low[can], high[can], length[can].argmax(1), middle[can])
+            low, high = np.concatenate([low[~can], cut[0]]), np.concatenate([high[~can], cut[1]])
+        children = self._examined(low, high)
+        self.boxes = _Boxes(
+            *(
+                np.concatenate([np.delete(old, chosen, 0), new])
+                for old, new in zip(boxes, children, strict=True)
+            )
+        )
+        return True
+
+    def refuse_hopeless(self, log_bound: float, *, found: bool) -> None:
+        log_rate = log_sum(self.boxes.upper) - log_bound
+        if not log_rate < math.log(HOPELESS):
+            return
+        cause = f"{format_bound(log_bound)} is far too large. Lower it, or leave it out to have it found."
+        if found:
+            cause = (
+                f"It needs {format_bound(log_bound)} at {self.target.describe(self.witness)}: its tails are "
+                "too light, or it misses a peak or a pole. Change it, or leave it out."
+            )
+        raise EnvelopeError(f"Under one candidate in a million from this proposal would be accepted. {cause}")
+
+
+def _obstacle(proposal: Proposal) -> str | None:
+    if proposal.node is None:
+        return "the proposal's density cannot be traced"
+    if coordinate_bounds(proposal.support) is None or math.prod(proposal.support.shape) > _MOST_DIMENSIONS:
+        return "boxes cannot cover this support"
+    return obstacle_to_proof(Target(proposal.kernel))
+
+
+def _started(proposal: Proposal) -> _Search:
+    search = _Search(proposal, Target(proposal.kernel))
+    if search.target.dimension == 1:
+        tails(search.prover, np.zeros(1), 0, None)
+    return search
+
+
+@np.errstate(all="ignore")
+def check_bound(proposal: Proposal, log_bound: float) -> Bound:
+    """Raises if M is refuted. It is certified only if it is proved."""
+    if _obstacle(proposal):
+        return Bound(log_bound, certified=False)
+    search, ceiling = _started(proposal), log_bound + TOLERANCE
+    while search.best <= ceiling and len(open_ := search.undecided(ceiling)) and search.cut(open_):
+        pass
+    if search.best > ceiling:
+        # Climb on, so that the message gives the M that is needed and not the first excess that was seen.
+        while (
+            search.best < ceiling + 30
+            and len(open_ := search.undecided(search.best + 1e-7))
+            and search.cut(open_)
+        ):
+            pass
+        search.target.verify(search.witness[None])
+        raise refutation(search.target.describe(search.witness), search.best, log_bound)
+    search.refuse_hopeless(log_bound, found=False)
+    return Bound(log_bound, certified=not len(search.undecided(ceiling)))
+
+
+@np.errstate(all="ignore")
+def find_bound(proposal: Proposal) -> Bound:
+    if obstacle := _obstacle(proposal):
+        raise UnprovedError(f"M cannot be found, because {obstacle}.")
+    search = _started(proposal)
+    while len(open_ := search.undecided(search.best + _CLOSE)) and search.cut(open_):
+        pass
+    if search.best == math.inf:
+        raise refutation(search.target.describe(search.witness), math.inf, 0.0)
+    if log_sum(search.boxes.upper) == -math.inf:
+        raise ModelError("The kernel is -inf or NaN throughout its support. Check the support and the data.")
+    search.refuse_hopeless(search.best, found=True)
+    log_bound = float(search.boxes.ratio[search.undecided(search.best)].max(initial=search.best))
+    if not log_bound < search.best + _FAR:
+        raise UnprovedError(
+            f"No M could be proved for this proposal. It needs at least {format_bound(search.best)}, "
+            f"at {search.target.describe(search.witness)}."
+        )
+    return Bound(log_bound, certified=True)
+
+
+def guess_bound(proposal: Proposal) -> Bound:
+    """A little more than the largest ratio in a pilot run."""
+    largest = float(proposal.log_ratios(proposal.draw(_PILOT, np.random.default_rng(0))).max())
+    if not math.isfinite(largest):
+        raise EnvelopeError(
+            f"The log-kernel was {largest} in a pilot run of {_PILOT:,} candidates. Check the proposal."
+        )
+    return Bound(largest + _PILOT_MARGIN, certified=False)

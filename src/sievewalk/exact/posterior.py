@@ -1,0 +1,43 @@
+"""Independent draws from a model of a few parameters, and bounds on its evidence."""
+
+import numpy as np
+
+from sievewalk.errors import EnvelopeError, ModelError
+from sievewalk.exact import blocks
+from sievewalk.exact.envelope import UnprovedError, proved_envelope, require_few_dimensions
+from sievewalk.exact.sampler import source_for
+from sievewalk.exact.strips import StripSource
+from sievewalk.exact.target import Target
+from sievewalk.graph.random import Seed
+from sievewalk.model import Model
+from sievewalk.results.fit import Fit
+
+
+def sample_exact(model: Model, draws: int, *, rng: Seed = None, threads: int | None = None) -> Fit:
+    """A `Fit` with one chain of independent draws, under an envelope that is proved.
+
+    Its `log_evidence` brackets the log integral of the kernel as written, constants and all.
+    """
+    if not isinstance(model, Model):
+        raise ModelError(
+            f"sample_exact takes a Model, not {model!r}. For a bare kernel use RejectionSampler."
+        )
+    count, kernel = blocks.checked_count(draws, "draws", 1), model.snapshot()
+    require_few_dimensions(kernel)
+    target = Target(kernel)
+    try:
+        envelope = proved_envelope(target)
+    except UnprovedError as error:
+        raise EnvelopeError(f"{error} sw.sample needs no envelope.") from None
+    source = source_for(envelope)
+    points = np.empty((count, target.dimension), int if target.whole.all() else float)
+    tried = blocks.fill(source, points[:, 0] if isinstance(source, StripSource) else points, rng, threads)
+    step = f"Exact rejection from {len(envelope.cells.low):,} boxes"
+    return Fit(
+        {name: values[None] for name, values in target.values(points).items()},
+        labels={name: support.labels for name, support in kernel.supports.items() if support.labels},
+        plan=[step],
+        acceptance={step: count / tried},
+        log_evidence=envelope.log_normalizer,
+        independent=True,
+    )
