@@ -7,7 +7,7 @@ from sievewalk.graph import variable
 from sievewalk.graph.random import Stream, initial_words
 from sievewalk.native.program import Program
 
-# For each test of fit. There are under 500 of them, so a sound library fails any less than once in 2,000 runs.
+# For each test of fit. There are under 500 of them, so sound code fails one for under 1 seed in 2,000.
 FALSE_ALARM = 1e-6
 _WORDS = [variable((), int) for _ in range(4)]
 

@@ -10,9 +10,10 @@ from scipy import stats
 
 from sievewalk.distributions import from_scipy
 from sievewalk.distributions.catalogue import UNIVARIATE, build
-from sievewalk.graph import as_node, variable
+from sievewalk.graph import arrays, as_node, variable
 from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.optimise import optimise
 from sievewalk.graph.values import evaluate
 
 LEVELS = np.array([1e-5, 0.01, 0.2, 0.5, 0.7, 0.999])
@@ -50,6 +51,7 @@ def test_every_family_has_cases():
 
 
 @pytest.mark.parametrize("name", UNIVARIATE)
+@pytest.mark.filterwarnings("ignore:divide by zero")  # inside SciPy
 def test_agrees_with_scipy(name):
     for shapes in SHAPES[name]:
         parameters = (*shapes, *placement(name))
@@ -102,6 +104,19 @@ def test_normal_likelihood_has_one_scalar_guard():
     mean, sd = variable((50,)), variable()
     density = build("norm", (mean, sd), {}, as_node).log_density(np.arange(50.0))
     assert [node.args[0].shape for node in ancestry([density]) if node.op == "where"] == [()]
+
+
+@pytest.mark.parametrize("name", ["gamma", "invgamma", "lognorm", "chi2", "expon", "poisson", "bernoulli"])
+def test_sums_over_data_collapse(name):
+    values = np.array([*SHAPES[name][0], *placement(name)])
+    data, unknown = getattr(stats, name).rvs(*values, size=100, random_state=0), variable(values.shape)
+    parameters = [*unknown]
+    parameters[len(SHAPES[name][0])] = placement(name)[0]
+    kernel = optimise(arrays.total(build(name, tuple(parameters), {}, as_node).log_density(data)))
+    assert max(node.size for node in ancestry([kernel])) < 20
+    family = getattr(stats, name)
+    wanted = (family.logpmf if UNIVARIATE[name].discrete else family.logpdf)(data, *values).sum()
+    assert evaluate([kernel], {unknown: values})[0] == pytest.approx(wanted, rel=1e-12)
 
 
 @pytest.mark.parametrize("name", ["gamma", "invgamma", "lognorm", "weibull_min"])

@@ -8,7 +8,7 @@ from families import SHAPES, placement
 from scipy import special, stats
 
 from sievewalk.distributions import counts, from_scipy, variates
-from sievewalk.graph import variable
+from sievewalk.graph import constant, variable
 from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.values import evaluate
 
@@ -40,6 +40,10 @@ def test_gamma_of_tiny_and_huge_shape():
         leading_term = np.exp(shape * column - special.gammaln(shape + 1))
         assert_uniform(np.where(column < -100, leading_term, special.gammainc(shape, np.exp(column))))
     assert_follows(logs[:, 3], stats.norm(np.log(1e14), 1e-7))
+
+
+def test_one_gamma_draw_a_chain():
+    assert_follows(run(lambda stream: variates.gamma(stream, 1.0), chains=5000), stats.expon())
 
 
 def test_beta_of_tiny_shapes_picks_an_end():
@@ -97,6 +101,30 @@ def test_binomial_on_both_sides_of_the_switch():
     drawn = run(lambda stream: counts.binomial(stream, *np.array(cases).T, (3000, len(cases))))
     for column, case in enumerate(cases):
         assert_follows(drawn[..., column], stats.binom(*case))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda stream: counts.poisson(stream, np.geomspace(10, 1e12, 40)),
+        lambda stream: counts.binomial(stream, np.geomspace(20, 1e12, 40).round(), 0.5),
+        lambda stream: variates.gamma(stream, np.geomspace(1e-300, 1e300, 40)),
+    ],
+)
+def test_no_valid_parameter_exhausts_the_loop(draw):
+    assert np.isfinite(run(draw)).all()
+
+
+def test_hats_lie_above_the_probabilities():
+    """A hat that is slightly low biases the draws by too little for a test of fit to see."""
+    means = constant(np.r_[np.linspace(10, 40, 100), np.geomspace(40, 1e9, 20)][:, None])
+    u = constant(np.linspace(-0.4999, 0.4999, 4001))
+    hats = [counts.poisson_hat(means)]
+    for p in (1e-4, 0.1, 0.3, 0.5):
+        hats.append(counts.binomial_hat(constant(np.ceil(means.value / p)), constant(p)))
+    for hat in hats:
+        highest = hat.candidate(u)[1].value.max(axis=1)
+        assert ((highest > -0.1) & (highest < 0)).all()
 
 
 def test_categorical_takes_each_row_apart():

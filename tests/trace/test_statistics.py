@@ -6,9 +6,12 @@ import scipy.stats
 from scipy import stats
 from scipy.stats import gamma
 
+from sievewalk.distributions import from_scipy
 from sievewalk.graph import ops, variable
 from sievewalk.graph.values import evaluate
 from sievewalk.trace import UntraceableError, record
+from sievewalk.trace.statistics import stand_in
+from sievewalk.trace.traced import Traced
 
 ROWS = np.random.default_rng(0).normal(size=(5, 3))
 SHARES = np.random.default_rng(0).dirichlet([2, 3, 4], 5)
@@ -96,6 +99,14 @@ def test_nan_where_scipy_raises(function):
 def test_the_rest_is_refused_by_name(function, cause):
     with pytest.raises(UntraceableError, match=f"test_statistics.py, line .*{cause}"):
         record(function, variable())
+
+
+def test_a_frozen_stand_in_serves_as_a_proposal():
+    mean = variable()
+    proposal = from_scipy(stand_in(stats).t(3, Traced(mean), scale=2))
+    assert evaluate([proposal.log_density(0.3)], {mean: 1})[0] == pytest.approx(stats.t.logpdf(0.3, 3, 1, 2))
+    assert from_scipy(stand_in(stats).zipf(Traced(mean))) is None
+    assert from_scipy(stand_in(stats).vonmises(Traced(mean))) is None
 
 
 def test_a_hidden_random_draw_is_never_frozen_into_the_graph():

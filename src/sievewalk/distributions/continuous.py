@@ -10,13 +10,13 @@ import numpy as np
 
 from sievewalk.distributions import variates
 from sievewalk.distributions.terms import (
-    LOG_ROOT_TAU,
     betaln,
     finite_df,
     guard,
     log,
     positive,
     power,
+    reciprocal,
     weighted,
     xlog1py,
     xlogy,
@@ -24,6 +24,7 @@ from sievewalk.distributions.terms import (
 from sievewalk.distributions.univariate import Family
 from sievewalk.graph import Node, Shape, ops
 from sievewalk.graph.ops import apply, exp, expm1, gammaln, log1p, log_ndtr, sqrt, square, where
+from sievewalk.graph.partials import LOG_ROOT_TAU
 from sievewalk.graph.random import Stream
 
 _LOG_TWO, _LOG_PI = math.log(2), math.log(math.pi)
@@ -44,10 +45,6 @@ def _normal(z: Node) -> Node:
 def _student(z: Node, df: Node) -> Node:
     df = finite_df(df)
     return -(df + 1) / 2 * log1p(z * z * (1 / df)) - (betaln(df / 2, 0.5) + 0.5 * ops.log(df))
-
-
-def _gamma(z: Node, a: Node) -> Node:
-    return xlogy(a - 1, z) - z - gammaln(a)
 
 
 def _beta_prime_tail(z: Node, a: Node, b: Node) -> Node:
@@ -215,14 +212,14 @@ FAMILIES: dict[str, Family] = {
     ),
     "expon": Family(lambda z: -z, _half_line, log_sf=lambda z: -z, quantile=lambda q: -log1p(-q)),
     "gamma": Family(
-        _gamma,
+        lambda z, a: xlogy(a - 1, z) - z - gammaln(a),
         _half_line,
         cdf=lambda z, a: apply("gammainc", a, z),
         sf=lambda z, a: apply("gammaincc", a, z),
         draw=variates.gamma,
     ),
     "invgamma": Family(
-        lambda z, a: -(a + 1) * log(z) - 1 / z - gammaln(a),
+        lambda z, a: -(a + 1) * log(z) - reciprocal(z) - gammaln(a),
         _half_line,
         cdf=lambda z, a: apply("gammaincc", a, 1 / z),
         sf=lambda z, a: apply("gammainc", a, 1 / z),
@@ -230,7 +227,7 @@ FAMILIES: dict[str, Family] = {
         open_ends=True,
     ),
     "chi2": Family(
-        lambda z, df: _gamma(z / 2, df / 2) - _LOG_TWO,
+        lambda z, df: xlogy(df / 2 - 1, z) - z / 2 - (gammaln(df / 2) + df / 2 * _LOG_TWO),
         _half_line,
         cdf=lambda z, df: apply("gammainc", df / 2, z / 2),
         sf=lambda z, df: apply("gammaincc", df / 2, z / 2),

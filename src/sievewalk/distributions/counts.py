@@ -1,6 +1,7 @@
 """Exact variates on the integers, as whole floats so that a failed draw can be NaN."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,67 +41,70 @@ def _log_poisson(count: Node, mean: Node) -> Node:
     return ops.where(count > 1000, large, count * ops.log(mean) - mean - ops.gammaln(count + 1))
 
 
-def _transformed_rejection(
-    stream: Stream, a: Node, b: Node, centre: Node, log_height: Callable[[Node], Node], needed: Node
-) -> Node:
-    """Candidates from Hörmann's hat, under which the scaled probabilities `exp(log_height)` lie."""
+class Hat(NamedTuple):
+    """For transformed rejection. `log_mass` gives the log probabilities, scaled to lie under the hat."""
 
-    def attempt() -> tuple[Node, Node]:
-        u = stream.uniform() - 0.5
+    a: Node
+    b: Node
+    centre: Node
+    log_mass: Callable[[Node], Node]
+
+    def candidate(self, u: Node) -> tuple[Node, Node]:
+        """The count for a uniform u between -1/2 and 1/2, and the log of its chance of acceptance."""
         edge = 0.5 - abs(u)
-        count = ops.floor((2 * a / edge + b) * u + centre)
-        return count, (count >= 0) & (
-            ops.log(stream.uniform() / (a / (edge * edge) + b)) <= log_height(count)
-        )
+        count = ops.floor((2 * self.a / edge + self.b) * u + self.centre)
+        log_chance = self.log_mass(count) + ops.log(self.a / (edge * edge) + self.b)
+        return count, ops.where(count >= 0, log_chance, -np.inf)
 
-    return first_accepted(stream, attempt, needed)
+    def draw(self, stream: Stream, needed: Node) -> Node:
+        def attempt() -> tuple[Node, Node]:
+            count, log_chance = self.candidate(stream.uniform() - 0.5)
+            return count, -stream.exponential() < log_chance
+
+        return first_accepted(stream, attempt, needed)
+
+
+def poisson_hat(mean: Node) -> Hat:
+    """Hörmann (1993), "The transformed rejection method for generating Poisson random variables".
+
+    With the usual constants the hat is up to 0.6% too low at some means, so it is raised by 1%.
+    """
+    b = 0.931 + 2.53 * ops.sqrt(mean)
+    log_height = ops.log(1.01 * (1.1239 + 1.1328 / (b - 3.4)))
+    return Hat(0.02483 * b - 0.059, b, mean + 0.43, lambda count: _log_poisson(count, mean) - log_height)
+
+
+def binomial_hat(n: Node, p: Node) -> Hat:
+    """Hörmann (1993), "The generation of binomial random variates", for p up to 1/2."""
+    mean = n * p
+    sd = ops.sqrt(mean * (1 - p))
+    b = 1.15 + 2.53 * sd
+
+    def log_mass(count: Node) -> Node:
+        """Up to a constant: two Poisson counts, given their sum."""
+        return ops.where(count <= n, _log_poisson(count, mean) + _log_poisson(n - count, n - mean), -np.inf)
+
+    log_height = ops.log((2.83 + 5.1 / b) * sd) + log_mass(ops.floor((n + 1) * p))
+    return Hat(0.0248 * b + 0.01 * p - 0.0873, b, mean + 0.5, lambda count: log_mass(count) - log_height)
 
 
 def poisson(stream: Stream, mean: Operand, shape: Shape = ()) -> Node:
-    """Hörmann (1993), "The transformed rejection method for generating Poisson random variables"."""
-
     def draw(mean: Node) -> Node:
         small = (mean >= 0) & (mean < _SMALL_MEAN)
-        b = 0.931 + 2.53 * ops.sqrt(mean)
-        log_hat = ops.log(1.1239 + 1.1328 / (b - 3.4))
-        large = _transformed_rejection(
-            stream,
-            0.02483 * b - 0.059,
-            b,
-            mean + 0.43,
-            lambda count: _log_poisson(count, mean) - log_hat,
-            (mean >= _SMALL_MEAN) & (mean < _LARGEST_MEAN),
-        )
+        large = poisson_hat(mean).draw(stream, (mean >= _SMALL_MEAN) & (mean < _LARGEST_MEAN))
         return ops.where(small, _search(stream, ops.exp(-mean), lambda count: mean / count, small), large)
 
     return entrywise(stream, draw, shape, *floats(mean))
 
 
 def binomial(stream: Stream, trials: Operand, chance: Operand, shape: Shape = ()) -> Node:
-    """Hörmann (1993), "The generation of binomial random variates"."""
     trials, chance = floats(trials, chance)
 
     def draw(n: Node, chance: Node) -> Node:
         p = ops.minimum(chance, 1 - chance)
         valid = (p >= 0) & (n >= 0) & (n < 2 * _LARGEST_MEAN) & ops.equal(ops.floor(n), n)
-        mean, odds = n * p, p / (1 - p)
-        small = valid & (mean < _SMALL_MEAN)
-        sd = ops.sqrt(mean * (1 - p))
-        b = 1.15 + 2.53 * sd
-
-        def log_mass(count: Node) -> Node:
-            """Up to a constant: two Poisson counts, given their sum."""
-            return _log_poisson(count, mean) + _log_poisson(n - count, n - mean)
-
-        log_hat = ops.log((2.83 + 5.1 / b) * sd) + log_mass(ops.floor((n + 1) * p))
-        large = _transformed_rejection(
-            stream,
-            0.0248 * b + 0.01 * p - 0.0873,
-            b,
-            mean + 0.5,
-            lambda count: ops.where(count <= n, log_mass(count) - log_hat, -np.inf),
-            valid & ~small,
-        )
+        small, odds = valid & (n * p < _SMALL_MEAN), p / (1 - p)
+        large = binomial_hat(n, p).draw(stream, valid & ~small)
         searched = _search(stream, ops.exp(n * ops.log1p(-p)), lambda k: odds * (n + 1 - k) / k, small)
         count = ops.where(small, searched, large)
         return ops.where(chance > 0.5, n - count, count)

@@ -1,15 +1,14 @@
 """Pieces of densities, each in the cheapest form that keeps SciPy's value."""
 
 import functools
-import math
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
 from sievewalk.graph import Node, Operand, as_node, ops
 from sievewalk.graph.node import broadcast, compact
 
-LOG_ROOT_TAU = math.log(math.tau) / 2
 _LARGEST = float(np.finfo(float).max)
 _PROBABILITIES = ("expit", "ndtr")
 
@@ -52,11 +51,17 @@ def whole(x: Node) -> Node:
     return as_node(True) if x.op == "to_float" else ops.equal(ops.floor(x), x)
 
 
+def _is_scaled_data(x: Node) -> bool:
+    return x.op == "divide" and always(x.args[0] > 0)
+
+
 def log(x: Node) -> Node:
     """Leaves the log of scaled data to be computed once."""
-    if x.op == "divide" and always(x.args[0] > 0):
-        return ops.log(x.args[0]) - log(x.args[1])
-    return ops.log(x)
+    return ops.log(x.args[0]) - log(x.args[1]) if _is_scaled_data(x) else ops.log(x)
+
+
+def reciprocal(x: Node) -> Node:
+    return x.args[1] * (1 / x.args[0]) if _is_scaled_data(x) else 1 / x
 
 
 def power(x: Node, exponent: Node) -> Node:
@@ -75,12 +80,20 @@ def weighted(weight: Node, logarithm: Node) -> Node:
     return ops.where(ops.equal(weight, 0.0), 0.0, weight * logarithm)
 
 
+def _times_logarithm(x: Node, logarithm: Callable[[Node], Node], y: Node, root: float) -> Node:
+    if x.size == 1 < y.size and not y.is_constant:  # still a multiple of a sum of logs
+        return x * logarithm(ops.where(ops.equal(x, 0.0), root, y))
+    return weighted(x, logarithm(y))
+
+
 def xlogy(x: Node, y: Node) -> Node:
-    return weighted(x, log(y))
+    if _is_scaled_data(y):
+        return x * ops.log(y.args[0]) - xlogy(x, y.args[1])
+    return _times_logarithm(x, log, y, 1.0)
 
 
 def xlog1py(x: Node, y: Node) -> Node:
-    return weighted(x, ops.log1p(y))
+    return _times_logarithm(x, ops.log1p, y, 0.0)
 
 
 def betaln(a: Operand, b: Operand) -> Node:

@@ -65,7 +65,9 @@ class Univariate:
         self.shapes = tuple(terms.floats(*shapes))
         self.loc, self.scale = terms.floats(loc, scale)
         self.batch_shape = joint_shape((), *shapes, loc, scale)
-        self.valid = every(family.valid(*self.shapes), self.scale > 0)
+        # Testing a regression's scales would need the exponentials that its formula may do without.
+        is_modelled = self.scale.op == "exp" and self.scale.size > 1
+        self.valid = every(family.valid(*self.shapes), is_modelled or self.scale > 0)
         self._low, self._high = terms.floats(*family.support(*self.shapes))
 
     @property
@@ -101,9 +103,6 @@ class Univariate:
         may_drop_nan = (bounded or self.discrete) and z.op != "to_float"  # as a flat density does
         is_number = ~ops.isnan(x - self.loc) if may_drop_nan else True
         return self._finished(guard(every(*inside), formula - terms.log(self.scale), -np.inf), x, is_number)
-
-    def density(self, x: Operand) -> Node:
-        return ops.exp(self.log_density(x))
 
     def tail(self, x: Operand, *, upper: bool, log: bool) -> Node:
         """The probability of a value above x, or else of one that is at most x."""

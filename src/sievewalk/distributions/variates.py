@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.distributions.terms import LOG_ROOT_TAU, always, finite_df, floats
+from sievewalk.distributions.terms import always, finite_df, floats
 from sievewalk.graph import Node, Operand, Shape, arrays, as_node, loops, ops
 from sievewalk.graph.node import broadcast, compact
+from sievewalk.graph.partials import LOG_ROOT_TAU
 from sievewalk.graph.random import Stream, Words
 
 # Every rejection method here accepts over half its candidates, so this fails less than once in 2^200.
@@ -202,7 +203,10 @@ def multivariate_normal(stream: Stream, mean: Operand, factor: Node, shape: Shap
 
 
 def _bartlett(stream: Stream, df: Operand, size: int) -> Node:
-    """The lower factor of a standard Wishart matrix. Smith and Hocking (1972), "Wishart variate generator"."""
+    """The lower factor of a standard Wishart matrix.
+
+    Smith and Hocking (1972), "Wishart variate generator".
+    """
     roots = ops.sqrt(chi_square(stream, as_node(df) - np.arange(size)))
     below = np.tril_indices(size, -1)
     return arrays.replace(roots * np.eye(size), below, stream.normal((len(below[0]),)))

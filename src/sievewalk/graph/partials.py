@@ -11,7 +11,7 @@ from sievewalk.graph.node import Node, Operand
 from sievewalk.graph.ops import apply, exp, sqrt, square, where
 from sievewalk.graph.random import polynomial
 
-_LOG_ROOT_TAU = math.log(math.tau) / 2
+LOG_ROOT_TAU = math.log(math.tau) / 2
 _ROOT_PI = math.sqrt(math.pi)
 _EVEN_BERNOULLI = (1, 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
@@ -121,9 +121,9 @@ PARTIALS: dict[str, tuple[Callable[..., Operand] | None, ...]] = {
     "erfcx": (_erfcx_slope,),
     "erfinv": (lambda y, x: exp(y * y) * (_ROOT_PI / 2),),
     "erfcinv": (lambda y, x: exp(y * y) * (-_ROOT_PI / 2),),
-    "ndtr": (lambda y, x: exp(-(x * x) / 2 - _LOG_ROOT_TAU),),
+    "ndtr": (lambda y, x: exp(-(x * x) / 2 - LOG_ROOT_TAU),),
     "log_ndtr": (lambda y, x: _log_ndtr_slope(x),),
-    "ndtri": (lambda y, x: exp(y * y / 2 + _LOG_ROOT_TAU),),
+    "ndtri": (lambda y, x: exp(y * y / 2 + LOG_ROOT_TAU),),
     "i0": (lambda y, x: apply("i1", x),),
     "i1": (lambda y, x: apply("i0", x) - _over(y, x, 0.5),),
     "i0e": (lambda y, x: apply("i1e", x) - _sign(x) * y,),

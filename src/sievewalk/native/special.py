@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from sievewalk.graph import Node, ops
+from sievewalk.graph.partials import LOG_ROOT_TAU
 from sievewalk.graph.random import polynomial
 from sievewalk.native import coefficients
 from sievewalk.native.elementary import at_most, decay, log, log1p, paired_polynomial, unless, with_sign_of
 
-_LOG_ROOT_TAU = math.log(math.tau) / 2
 _ROOT_HALF = math.sqrt(0.5)
 _LARGE = 8.0  # where the asymptotic series take over
 
@@ -28,7 +28,7 @@ def _gamma_parts(x: Node) -> tuple[Node, Node]:
     """log(gamma(x)) for x >= 0, and what Stirling's formula leaves of it if x is large."""
     ratio = _ratio_or_inverse(x, coefficients.LOG_FACTORIAL, coefficients.LOG_FACTORIAL_BELOW)
     remainder = ratio * polynomial(ratio * ratio, coefficients.STIRLING)
-    large = ops.fma(x - 0.5, log(x) - 1.0, remainder + (_LOG_ROOT_TAU - 0.5))
+    large = ops.fma(x - 0.5, log(x) - 1.0, remainder + (LOG_ROOT_TAU - 0.5))
     small = ops.where(ops.equal(x, 2.0), 0.0, ops.fma(x * (x - 1.0), ratio, -log(x)))
     return ops.where(x < _LARGE, small, large), remainder
 
@@ -50,7 +50,7 @@ def betaln(a: Node, b: Node) -> Node:
     (of_low, low_rest), (of_high, high_rest), (of_total, total_rest) = map(_gamma_parts, (low, high, total))
     shared = (high_rest - total_rest) - (high - 0.5) * log1p(low / high)
     one_large = of_low - low * (log(total) - 1.0)
-    both_large = (low - 0.5) * log(low / total) - 0.5 * log(total) + (low_rest + _LOG_ROOT_TAU)
+    both_large = (low - 0.5) * log(low / total) - 0.5 * log(total) + (low_rest + LOG_ROOT_TAU)
     large = shared + ops.where(low < _LARGE, one_large, both_large)
     usual = ops.where(high < _LARGE, of_low + (of_high - of_total), large)
     return unless(~((low > 0) & (total < np.inf)), usual, "betaln", a, b)
@@ -63,7 +63,7 @@ def _scaled_tail(x: Node) -> Node:
 
 
 def _bell(x: Node, factor: float) -> Node:
-    """exp(-factor x^2). The square is split into an exact part and the rest, since exp magnifies its error."""
+    """exp(-factor x^2). The square comes as an exact part and the rest, as exp magnifies its error."""
     x = at_most(abs(x), 40.0)
     leading = ops.bits_float(ops.float_bits(x) & (-1 << 27))
     return decay(factor * leading * leading, factor * (leading - x) * (leading + x))

@@ -63,8 +63,10 @@ class TracedGenerator:
 
     def _from_family(self, name: str, size: Any, loc: Any, scale: Any, *shapes: Any) -> Node:
         """From the family of that name in scipy.stats, except that NumPy allows a scale of zero."""
-        (loc, scale, *nodes), shape = _parameters(size, loc, scale, *shapes)
-        return loc + _scaled(scale, Univariate(catalogue.UNIVARIATE[name], *nodes).draw(self.stream, shape))
+        (centre, width, *nodes), shape = _parameters(size, loc, scale, *shapes)
+        return centre + _scaled(
+            width, Univariate(catalogue.UNIVARIATE[name], *nodes).draw(self.stream, shape)
+        )
 
     @_variate
     def random(self, size: Any = None) -> Node:
