@@ -124,7 +124,7 @@ def _is_users(module: ModuleType) -> bool:
 
 
 def _pickled(caller: Caller) -> bytes:
-    """With the user's modules by value if possible, since importing them afresh would lose changes to their data."""
+    """With the user's modules by value if possible: a fresh import would lose changes to their data."""
     import cloudpickle
 
     with _registry_lock:

@@ -91,7 +91,7 @@ class Kernel:
         return self._program(*(points[name] for name in self.variables))[0]
 
     def verify(self, points: Points, values: Array | None = None) -> None:
-        """Raise unless the user's function has these values (by default, the compiled ones), none of them +inf.
+        """Raise unless the user's function has these values (by default, the compiled ones), and no +inf.
 
         An exception of the user's comes through.
         """
@@ -108,15 +108,15 @@ class Kernel:
                 continue  # `math.log` and `cholesky` raise where their compiled forms give zero density
             if np.inf in (expected, value) and (expected == np.inf or not self.compiled):
                 raise ModelError(
-                    f"The kernel is +inf at {self._described(point)}. A log density must be finite, or -inf for"
-                    " zero density: check the sign of any np.inf, and keep the support clear of poles."
+                    f"The kernel is +inf at {self._described(point)}. A log density must be finite, or"
+                    " -inf for zero density: check the sign of any np.inf, and look for a pole."
                 )
             if not self._agree(value, expected, point):
                 self._differences.append("its compiled form gave other values than the function itself")
                 raise ModelError(
                     f"The compiled kernel differs from the function at {self._described(point)}: {value:.12g}"
                     f" against {expected:.12g}. Its data must not change during a run, nor may it depend on"
-                    " anything but its arguments. Sample this model again to run the function without compiling it."
+                    " anything but its arguments. Sample this model again to run it without compiling."
                 )
 
     def _agree(self, value: float, expected: float, point: list[Array]) -> bool:

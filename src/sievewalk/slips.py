@@ -31,8 +31,8 @@ def check_names(function: Callable[..., Any], names: Collection[str]) -> None:
         signature.bind(**dict.fromkeys(names))
     except TypeError as error:
         raise ModelError(
-            f"The kernel takes ({', '.join(signature.parameters)}), but the model names ({', '.join(names)}): {error}."
-            " Give a support for each parameter under its own name, and bind data with functools.partial."
+            f"The kernel takes ({', '.join(signature.parameters)}), but the model names ({', '.join(names)}):"
+            f" {error}. Give each parameter a support under its own name; bind data with functools.partial."
         ) from None
 
 
@@ -61,7 +61,7 @@ def as_number(result: Any) -> float:
 
 
 def check_broadcasting(kernel: Node, session: Session) -> None:
-    """Refuse a column that meets a vector of its own length, if the n x n result is only ever summed whole."""
+    """Refuse a column that meets a vector of its own length, if the n x n result is only summed whole."""
     if not session.squares:
         return
     ordered = ancestry([kernel])
@@ -82,8 +82,8 @@ def check_broadcasting(kernel: Node, session: Session) -> None:
             line = next((session.squares[each] for each in squares if each in session.squares), session.where)
             raise ModelError(
                 f"{line}: a column of shape ({length}, 1) and a vector of shape ({length},) broadcast to"
-                f" ({length}, {length}), which pairs every row with every other. Flatten the column with .ravel()."
-                " If all pairs are meant, write x[:, None] inside the kernel."
+                f" ({length}, {length}), which pairs every row with every other. Flatten the column with"
+                " .ravel(). If all pairs are meant, write x[:, None] inside the kernel."
             )
 
 

@@ -16,7 +16,7 @@ from sievewalk.supports import Integer, Positive, Real
 
 rng = np.random.default_rng(1)
 x, y = rng.normal(size=(2, 20))
-column, gappy = y[:, None], np.where(x > 1, np.nan, y)
+column, gappy = y[:, None], np.where(x > 0.5, np.nan, y)
 x_column, frame = x[:, None], pd.DataFrame({"x": x, "y": y})
 
 

@@ -147,7 +147,7 @@ def gaussian_process(theta):
 
 def checked_covariance(theta):
     cov = np.array([[2 + theta[0], theta[1]], [theta[1], 2 + theta[2]]])
-    if not np.all(la.eigvalsh(cov) > 0):
+    if cov[0][0] <= 0 or la.det(cov) <= 0:
         return -np.inf
     return mvn(np.zeros(2), cov).logpdf(X[:, :2]).sum()
 
@@ -247,7 +247,7 @@ def huber(theta):
 def change_point(theta):
     k = int(n * sc.expit(theta[0]))
     before, after = np.exp(theta[1:3])
-    return stats.poisson.logpmf(counts[:k], before).sum() + stats.poisson.logpmf(counts[k:], after).sum()
+    return counts[:k].sum() * np.log(before) - k * before + np.sum(counts[k:] * np.log(after) - after)
 
 
 def indices_from_where(theta):

@@ -71,7 +71,7 @@ REDUCTIONS = [
         np.min(A * x, 1),
         np.ptp(x),
         (x > 0).any(),
-        np.all(A > x, axis=0),
+        np.all(x < A, axis=0),
         np.count_nonzero(x > 0),
     ),
     lambda x: (x.mean(), np.var(A * x, axis=0), x.std(ddof=1), np.average(A * x, 1, w), np.median(x)),
@@ -206,7 +206,7 @@ PYTHON = [
         isinstance(x[0], int | list),
         np.isscalar(x[0]),
     ),
-    lambda x: (hasattr(x[0], "__len__"), type(x) is np.ndarray, type(1.0) is float, np.zeros(2, dtype=float)),
+    lambda x: (hasattr(x[0], "__len__"), type(x) is np.ndarray, float is float, np.zeros(2, dtype=float)),
     lambda x: (
         math.log(abs(x[0]), 2),
         math.lgamma(x[0]),
@@ -258,7 +258,7 @@ def test_squared_norms_are_plain_sums_of_squares():
     [
         (lambda x: np.fft.fft(x), "numpy.fft.fft cannot"),
         (lambda x: x.astype(np.float32), "float32"),
-        (lambda x: np.where(x > 0)[0], "one argument"),
+        (lambda x: np.where(x < A)[0], "one argument"),
         (lambda x: [1, 2][int(x[0] > 0)], "index into a list"),
         (lambda x: (x[0] > 0) + (x[1] > 0), "True . True"),
         (lambda x: np.exp(x, where=x > 0), "options"),

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from sievewalk.trace.session import count_operation, current_session, guarded, r
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Rules by the function's public name. Those of `ALWAYS` apply to fixed arguments too, since they write to
-# them or return views of them.
+# them, return views of them, or call a function that may use the parameters.
 RULES: dict[str, Callable[..., Any]] = {}
 ALWAYS: set[str] = set()
 _PLAIN = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
@@ -40,13 +41,19 @@ def node_rule(*names: str) -> Callable[[Function], Function]:
     return register
 
 
+def _owner(function: Any) -> Any:
+    """The object of which this is a method, counting `__call__`, or None for a plain function or a class."""
+    owner = getattr(function, "__self__", None if hasattr(function, "__name__") else function)
+    return None if isinstance(owner, ModuleType | type) else owner
+
+
 def public_name(function: Any) -> str:
-    """Such as "numpy.linalg.solve", whichever private module defines it."""
-    name = getattr(function, "__name__", type(function).__name__)
-    if isinstance(getattr(function, "__self__", None), np.ufunc):
-        return f"ufunc.{name}"
+    """Such as "numpy.linalg.solve", whichever private module defines it, or "pandas.Series.map"."""
+    name, owner = getattr(function, "__name__", "__call__"), _owner(function)
+    if owner is not None:
+        return f"{type(owner).__module__.partition('.')[0]}.{type(owner).__name__}.{name}"
     module = getattr(function, "__module__", None) or ""
-    return f"{module.split('._')[0].lstrip('_')}.{getattr(function, '__qualname__', name)}".lstrip(".")
+    return f"{module.split('._')[0].lstrip('_')}.{name}".lstrip(".")
 
 
 @guarded
@@ -66,11 +73,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, np.ufunc) and len(args) == function.nin + 1:
         return _call_into(function, args[:-1], kwargs | {"out": args[-1]})
     name = "" if isinstance(function, np.ufunc) else public_name(function)
-    if name == "ufunc.at":
+    if name == "numpy.ufunc.at":
         return RULES[name](function.__self__, *args)
     first = args[0] if args else None
     if traced.is_known(args) and traced.is_known(kwargs):
-        if name not in ALWAYS or not isinstance(first, traced.Traced):
+        if name not in ALWAYS or not any(isinstance(each, traced.Traced) for each in args):
             return run(function, args, kwargs)
     elif isinstance(first, labelled.Labelled | selection.Selection) and (own := first.own_rule(name)):
         return own(*args[1:], **kwargs)
@@ -81,8 +88,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name not in RULES:
         refuse(f"{name} cannot be compiled")
     kwargs.pop("out", None)
-    if name.startswith("ufunc."):
-        args = (function.__self__, *args)
+    if _owner(function) is not None:
+        args = (_owner(function), *args)
     result = RULES[name](*args, **kwargs)
     if name.endswith(("outer", "einsum", "tensordot", "kron")):
         current_session().paired.update(np.shape(result))
@@ -120,6 +127,11 @@ def elementwise(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
         if type(operand) is not traced.Traced and type(operand) not in _PLAIN:
             if isinstance(operand, selection.Selection):
                 return operand.alongside(functools.partial(call, ufunc), operands)
+            if ufunc is np.matmul and isinstance(operand, foreign.Foreign) and hasattr(operand, "tocoo"):
+                matrix, vector = (
+                    (operand, operands[1]) if operand is operands[0] else (operand.T, operands[0])
+                )
+                return RULES["sparse product"](traced.known(matrix), vector)
             if labelled.has_labels(operand):
                 return labelled.apply(ufunc, operands)
     count_operation()

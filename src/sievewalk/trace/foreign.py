@@ -97,15 +97,14 @@ class Foreign(StandIn):
     def __getitem__(self, key: Any) -> Any:
         if is_known(key):
             return adopt(self.real_value()[known(key)])
-        name = f"{dispatch.public_name(type(self.value))}.__getitem__"
-        return dispatch.RULES[name](self.value, key) if name in dispatch.RULES else known(key)
+        return dispatch.call(self.real_value().__getitem__, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         refuse(f"a {type(self.value).__name__} is written to; keep the result in a variable of its own")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in Foreign.__slots__:
-            self[name] = value
+        if name not in ("value", "is_private", "added"):
+            refuse(f"an attribute of a {type(self.value).__name__} is set")
         object.__setattr__(self, name, value)
 
     def __iter__(self) -> Iterator[Any]:
@@ -134,6 +133,46 @@ class Foreign(StandIn):
         return repr(self.value)
 
 
+class Frame(Foreign):
+    """A DataFrame. Columns that are assigned to it are kept aside, where only their names reach them."""
+
+    __slots__ = ("added",)
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        self.added: dict[str, Any] = {}
+
+    def real_value(self) -> Any:
+        if self.added:
+            refuse("a DataFrame is used whole after a column was assigned; take its columns by name")
+        return self.value
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self.added[key] if key in self.added else adopt(self.value[key])
+        return super().__getitem__(key)
+
+    @guarded
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(key, str):
+            refuse("only whole columns of a DataFrame can be assigned")
+        self.added[key] = labelled.column(value, self.value.index)
+
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(type(self.value), name) and (name in self.added or name in self.value.columns):
+            return self[name]
+        self.real_value()
+        return super().__getattr__(name)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+
+def screen(value: Any) -> Foreign:
+    is_frame = "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+    return Frame(value) if is_frame else Foreign(value)
+
+
 def adopt(value: Any) -> Any:
     """What the user's code gets for something that a library returned."""
     if isinstance(value, ATOMS):
@@ -146,7 +185,8 @@ def adopt(value: Any) -> Any:
         return {key: adopt(each) for key, each in value.items()}
     if isinstance(value, Iterator):  # such as the rows of a frame
         return map(adopt, value)
-    return statistics_stand_in(value) or Foreign(value)
+    distribution = statistics_stand_in(value)
+    return screen(value) if distribution is None else distribution
 
 
 def statistics_stand_in(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Node, arrays, ops
-from sievewalk.graph.node import ancestry, compact
+from sievewalk.graph.node import ancestry, broadcast, compact
 from sievewalk.trace import dispatch, foreign
 from sievewalk.trace.session import guarded, refuse
 from sievewalk.trace.traced import StandIn, Traced, is_known, known, node_of, wrap
@@ -96,6 +96,8 @@ class Labelled(StandIn):
             return functools.partial(method, name, self)
         if name in ("var", "std"):
             return functools.partial(dispatch.call, getattr(np, name), self, ddof=1)
+        if name == "astype":
+            return lambda dtype: Labelled(node_of(self._array.astype(dtype)), self.axes)
         if name == "cumsum":
             return self.own_rule(name)
         if name in ("values", "iloc", "to_numpy"):
@@ -103,7 +105,7 @@ class Labelled(StandIn):
             values.store.locked = "the values of a pandas object are written to; copy them first"
             if name == "iloc":
                 return _Positions(self)
-            return values if name == "values" else lambda *args, **kwargs: values
+            return values if name == "values" else functools.partial(dispatch.call, np.asarray, values)
         return refuse(f"pandas' .{name} cannot be compiled; use .to_numpy()")
 
     def __len__(self) -> int:
@@ -183,6 +185,14 @@ def apply(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     return Labelled(
         node_of(dispatch.elementwise(ufunc, tuple(wrap(node_of(each)) for each in operands))), axes
     )
+
+
+def column(value: Any, index: Any) -> Any:
+    """What a frame with this index holds after `frame[name] = value`."""
+    if is_known(value):
+        return foreign.adopt(sys.modules["pandas"].DataFrame(index=index).assign(new=known(value))["new"])
+    _require_equal(_axes(value) or [index], [index])
+    return Labelled(broadcast(node_of(value), (len(index),)), [index])
 
 
 @guarded

@@ -92,7 +92,7 @@ def users_line() -> str:
 
 def refuse(cause: str, *, where: str | None = None, repeatable: bool = True) -> NoReturn:
     """Give up the trace. The session remembers, in case the user's code catches the exception."""
-    error = UntraceableError(f"{where or users_line()}: {' '.join(cause.split())}")
+    error = UntraceableError(f"{where or users_line()}: {' '.join(cause.split()).rstrip('.')}")
     error.repeatable = repeatable
     session = current_session()
     session.failure = session.failure or error

@@ -10,6 +10,8 @@ from functools import partial
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from sievewalk.graph import variable
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import StandIn, Traced
@@ -37,6 +39,7 @@ class _Spoiled(StandIn):
 class State:
     def __init__(self) -> None:
         self._watchers: list[Callable[[], Iterator[Change]]] = []
+        self._arrays: list[Any] = []
         self.written: dict[Any, tuple[str, Callable[[Any], None]]] = {}
 
     def watch_mapping(self, mapping: dict[Any, Any], kind: str) -> dict[Any, Any]:
@@ -90,8 +93,9 @@ class State:
         self._watchers.append(changes)
 
     def watch_array(self, array: Traced) -> Traced:
-        store, initial = array.store, array.store.data
+        store, initial = array.store, array.real_value()
         store.owner = None
+        self._arrays.append(initial)
 
         def assign(value: Any) -> None:
             spoiled = isinstance(value, _Spoiled)
@@ -100,6 +104,8 @@ class State:
 
         def changes() -> Iterator[Change]:
             if store.writes:
+                if sum(np.may_share_memory(initial, each) for each in self._arrays) > 1:
+                    refuse_state("what is written to an array that has other views")
                 yield "what is written to an array", initial, assign
 
         self._watchers.append(changes)

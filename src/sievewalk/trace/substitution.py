@@ -16,8 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.trace.foreign import ATOMS, Foreign, package_of, statistics_stand_in
-from sievewalk.trace.rules.python import BUILTINS, example, vectorize
+from sievewalk.trace.foreign import ATOMS, Foreign, Frame, package_of, screen, statistics_stand_in
+from sievewalk.trace.rules.mapping import vectorize
+from sievewalk.trace.rules.python import BUILTINS, example
 from sievewalk.trace.session import Namespace, refuse
 from sievewalk.trace.state import State
 from sievewalk.trace.traced import Traced
@@ -146,7 +147,10 @@ class Substitution:
             return value
         if package_of(value) in _TRANSPARENT and is_code:
             return Foreign(value) if value in (print, open, input) else self._builtin(value)
-        return Foreign(value)
+        screened = screen(value)
+        if isinstance(screened, Frame):
+            self.state.watch_mapping(screened.added, "column")
+        return screened
 
     def _builtin(self, value: Any) -> Any:
         name = getattr(value, "__name__", "")

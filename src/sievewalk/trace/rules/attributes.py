@@ -22,10 +22,18 @@ def _as_list(array: Any) -> Any:
     return [_as_list(each) for each in array] if np.ndim(array) else array
 
 
+def _flat(array: Traced) -> Any:
+    flat = np.ravel(array)
+    if not flat.is_view:
+        flat.store.locked = "the .flat of an array that is not contiguous is written to"
+    return flat
+
+
 _METHODS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(call, getattr(np, name)) for name in _SAME_AS_FUNCTIONS.split()},
     "reshape": lambda array, *shape, **options: np.reshape(array, _packed(shape), **options),
     "transpose": lambda array, *axes: np.transpose(array, _packed(axes) if axes else None),
+    "nonzero": np.nonzero,
     "flatten": lambda array, order="C": np.ravel(array, order).copy(),
     "astype": lambda array, dtype, copy=True: call(np.array, array, dtype, copy=copy or None),
     "item": lambda array, *key: np.reshape(array, ())[()] if not key else np.ravel(array)[key],
@@ -37,7 +45,7 @@ _PROPERTIES: dict[str, Callable[[Traced], Any]] = {
     "T": np.transpose,
     "mT": lambda array: np.swapaxes(array, -1, -2),
     "real": lambda array: array,
-    "flat": np.ravel,
+    "flat": _flat,
 }
 
 

@@ -18,6 +18,9 @@ def read(array: traced.Traced, key: Any) -> Any:
     if traced.is_known(key):
         fixed = _fixed(key)
         return array.rearranged(lambda whole: whole[fixed])
+    key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
+    if isinstance(key, Selection) and key.values.dtype is int and array.ndim == 1:
+        return Selection(traced.node_of(array[traced.wrap(key.values)]), key.mask)
     mask = _mask(key, array)
     if mask is not None:
         return Selection(array.node, mask)
@@ -58,6 +61,9 @@ def _fixed(key: Any) -> Any:
 
 def _mask(key: Any, array: traced.Traced) -> Node | None:
     """The entries that a boolean key or a slice picks, when their number depends on the parameters."""
+    key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
+    if isinstance(key, Selection) and array.ndim == 1 and key.values is constant(np.arange(len(array))):
+        return key.mask  # from np.where(mask)
     if isinstance(key, slice):
         if array.ndim != 1 or key.step is not None:
             refuse("only a plain slice of a vector may have an end that depends on a parameter")
@@ -123,7 +129,7 @@ def copy_to(dst: traced.Traced, src: Any) -> None:
     dst[...] = src
 
 
-@dispatch.rule("ufunc.at")
+@dispatch.rule("numpy.ufunc.at")
 def _at(ufunc: np.ufunc, target: traced.Traced, key: Any, values: Any) -> None:
     if ufunc is not np.add:
         refuse(f"{ufunc.__name__}.at cannot be compiled")

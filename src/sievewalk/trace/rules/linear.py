@@ -195,6 +195,15 @@ def _slogdet(a: Node) -> Any:
     return type(np.linalg.slogdet(np.eye(1)))(*linear_algebra.slogdet(a))
 
 
+@node_rule("scipy.spatial.distance.cdist")
+def _cdist(XA: Node, XB: Node, metric: str = "euclidean") -> Node:
+    if metric not in ("euclidean", "sqeuclidean", "cityblock") or XA.shape[1:] != XB.shape[1:]:
+        refuse(f"cdist with the metric {metric!r} cannot be compiled")
+    gaps = XA[:, None] - XB
+    summed = arrays.total(abs(gaps) if metric == "cityblock" else gaps * gaps, 2)
+    return ops.sqrt(summed) if metric == "euclidean" else summed
+
+
 @node_rule("scipy.linalg.toeplitz")
 def _toeplitz(c: Node) -> Node:
     places = np.arange(c.size)

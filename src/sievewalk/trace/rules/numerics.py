@@ -1,4 +1,4 @@
-"""Choices, differences, interpolation, polynomials, and the special functions that are not ufuncs."""
+"""Choices, differences, integrals, and the special functions that are not ufuncs."""
 
 import math
 from collections.abc import Sequence
@@ -6,19 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, loops, ops
+from sievewalk.graph import Node, arrays, constant, loops, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.trace.dispatch import call, node_rule, rule
-from sievewalk.trace.session import refuse
+from sievewalk.trace.selection import Selection
+from sievewalk.trace.session import count_operation, refuse
+from sievewalk.trace.traced import node_of, wrap
 
-_MOST_COMPARED = 8  # a longer table is searched by halves
+
+@rule("numpy.where", "numpy.nonzero")
+def _where(condition: Any, *choices: Any) -> Any:
+    mask = ops.cast(node_of(condition), bool)
+    if choices:
+        count_operation()
+        return wrap(ops.where(mask, *map(node_of, choices)))
+    if mask.ndim != 1:
+        refuse("np.where with one argument compiles only for a vector; give it three")
+    return (Selection(constant(np.arange(mask.size)), mask),)
 
 
-@node_rule("numpy.where")
-def _where(condition: Node, x: Node | None = None, y: Node | None = None) -> Node:
-    if x is None or y is None:
-        refuse("np.where with one argument has a length that depends on a parameter; give it three")
-    return ops.where(condition, x, y)
+rule("numpy.flatnonzero")(lambda a: _where(np.ravel(a))[0])
 
 
 @node_rule("numpy.select")
@@ -117,44 +124,6 @@ def _linspace(start: Node, stop: Node, num: int = 50, endpoint: bool = True) -> 
     counts = np.arange(num).reshape((num,) + (1,) * max(start.ndim, stop.ndim))
     points = counts * ((stop - start) / max(num - endpoint, 1)) + start
     return ops.where(counts == num - 1, stop, points) if endpoint and num > 1 else points
-
-
-@node_rule("numpy.searchsorted")
-def _searchsorted(a: Node, v: Node, side: str = "left") -> Node:
-    def passes(entry: Node, value: Node) -> Node:
-        return ~(entry >= value) if side == "left" else ~(entry > value)
-
-    if a.size <= _MOST_COMPARED:
-        return arrays.total(passes(a, v[..., None]), -1)
-    count = ops.cast(0, int)
-    for power in reversed(range(a.size.bit_length())):
-        further = count + 2**power
-        count = ops.where((further <= a.size) & passes(arrays.gather(a, [further - 1]), v), further, count)
-    return count
-
-
-@node_rule("numpy.interp")
-def _interp(x: Node, xp: Node, fp: Node, left: Node | None = None, right: Node | None = None) -> Node:
-    if xp.is_constant and (np.diff(xp.value) < 0).any():
-        refuse("the points given to np.interp do not increase; sort them")
-    cell = ops.clip(_searchsorted(xp, x, "right") - 1, 0, xp.size - 2)
-    start, height, slope = (arrays.gather(each, [cell]) for each in (xp, fp, _diff(fp) / _diff(xp)))
-    line = ops.where(ops.equal(x, start), height, slope * (x - start) + height)
-    line = ops.where(x >= xp[-1], fp[-1] if right is None else ops.where(x > xp[-1], right, fp[-1]), line)
-    return ops.where(x < xp[0], fp[0] if left is None else left, line)
-
-
-@node_rule("numpy.polyval")
-def _polyval(p: Node, x: Node) -> Node:
-    result = broadcast(p[0], np.broadcast_shapes(x.shape, p.shape[1:]))
-    for coefficient in p[1:]:
-        result = result * x + coefficient
-    return result
-
-
-@node_rule("numpy.polynomial.polynomial.polyval")
-def _polyval_rising(x: Node, c: Node) -> Node:
-    return _polyval(arrays.reshape(c[::-1], c.shape + (1,) * x.ndim), x)
 
 
 @node_rule("numpy.convolve")

@@ -12,7 +12,7 @@ import numpy as np
 from sievewalk.graph import Node, arrays, ops
 from sievewalk.trace.dispatch import RULES, call, rule
 from sievewalk.trace.selection import Selection
-from sievewalk.trace.session import raise_where, refuse
+from sievewalk.trace.session import raise_where
 from sievewalk.trace.traced import StandIn, Traced, is_known, known, node_of, on_nodes, wrap
 from sievewalk.trace.ufuncs import COMPOSITIONS
 
@@ -97,20 +97,6 @@ def _logical(real: Callable[..., bool], reduce: Callable[..., Any]) -> Callable[
         return call(reduce, unknown) if unknown else real is all
 
     return combined
-
-
-def vectorize(pyfunc: Callable[..., Any], otypes: Any = None, **options: Any) -> Callable[..., Any]:
-    """As `np.vectorize`, which takes the type of all its results from the first."""
-
-    def entry_by_entry(*args: Any) -> Any:
-        if any(options.values()):
-            refuse("these options of np.vectorize cannot be compiled")
-        spread = call(np.broadcast_arrays, *(np.atleast_1d(wrap(node_of(each))) for each in args))
-        results = [pyfunc(*entries) for entries in zip(*map(np.ravel, spread), strict=True)]
-        joined = call(np.array, results, otypes[0] if otypes else node_of(results[0]).dtype)
-        return joined.reshape(np.broadcast_shapes(*(node_of(each).shape for each in args)))
-
-    return entry_by_entry
 
 
 def example(value: Any) -> Any:

@@ -126,7 +126,7 @@ def _log_softmax(x: Node, axis: Axes = None) -> Node:
     return shifted - ops.log(arrays.total(ops.exp(shifted), axis, keepdims=True))
 
 
-@rule("ufunc.reduce")
+@rule("numpy.ufunc.reduce")
 def _reduce(ufunc: np.ufunc, array: Any, axis: Axes = 0, **options: Any) -> Any:
     names = {kind: f"numpy.{name}" for name, kind in _KINDS.items()}
     names |= {"logical_or": "numpy.any", "logical_and": "numpy.all", "logaddexp": "scipy.special.logsumexp"}
@@ -135,13 +135,13 @@ def _reduce(ufunc: np.ufunc, array: Any, axis: Axes = 0, **options: Any) -> Any:
     return RULES[names[ufunc.__name__]](array, axis, **options)
 
 
-@rule("ufunc.outer")
+@rule("numpy.ufunc.outer")
 def outer(ufunc: np.ufunc, first: Any, second: Any) -> Any:
     left, right = node_of(first), node_of(second)
     return wrap(apply_ufunc(ufunc, arrays.reshape(left, left.shape + (1,) * right.ndim), right))
 
 
-@node_rule("ufunc.accumulate")
+@node_rule("numpy.ufunc.accumulate")
 def _accumulate(ufunc: np.ufunc, a: Node, axis: int | None = 0, dtype: object = None) -> Node:
     a = converted(a, dtype or (int if a.dtype is bool and ufunc in (np.add, np.multiply) else None))
     rows = arrays.ravel(a) if axis is None else arrays.rearrange(a, lambda array: np.moveaxis(array, axis, 0))
@@ -158,8 +158,10 @@ def _accumulate(ufunc: np.ufunc, a: Node, axis: int | None = 0, dtype: object = 
     return arrays.rearrange(running, lambda array: np.moveaxis(array, 0, axis or 0))
 
 
-rule("numpy.cumsum")(lambda a, axis=None, dtype=None: RULES["ufunc.accumulate"](np.add, a, axis, dtype))
-rule("numpy.cumprod")(lambda a, axis=None, dtype=None: RULES["ufunc.accumulate"](np.multiply, a, axis, dtype))
+rule("numpy.cumsum")(lambda a, axis=None, dtype=None: RULES["numpy.ufunc.accumulate"](np.add, a, axis, dtype))
+rule("numpy.cumprod")(
+    lambda a, axis=None, dtype=None: RULES["numpy.ufunc.accumulate"](np.multiply, a, axis, dtype)
+)
 
 
 def _position_of(kind: str) -> Callable[..., Node]:

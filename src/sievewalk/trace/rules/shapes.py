@@ -145,6 +145,37 @@ def _broadcast_arrays(*args: Node) -> tuple[Node, ...]:
     return tuple(broadcast(each, shape) for each in args)
 
 
+@node_rule("numpy.meshgrid")
+def _meshgrid(*xi: Node, indexing: str = "xy") -> tuple[Node, ...]:
+    order: Any = indexing
+    grids = np.meshgrid(*(np.arange(each.size) for each in xi), indexing=order, copy=False)
+    return tuple(arrays.ravel(each)[grid] for each, grid in zip(xi, grids, strict=True))
+
+
+@node_rule("numpy.take_along_axis")
+def _take_along_axis(arr: Node, indices: Node, axis: int = -1) -> Node:
+    key: list[Any] = list(np.indices(arr.shape, sparse=True))
+    key[axis] = ops.where(indices < 0, indices + arr.shape[axis], indices)
+    return arrays.gather(arr, key)
+
+
+@node_rule("numpy.pad")
+def _pad(array: Node, pad_width: Any, mode: Any = "constant", *, constant_values: Node | int = 0) -> Node:
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        return arrays.rearrange(array, lambda each: np.pad(each, pad_width, mode))
+    if mode != "constant":
+        refuse(f"np.pad in mode {mode!r} cannot be compiled")
+    pieces = [array, ops.cast(constant_values, array.dtype)]
+    return arrays.combine(pieces, lambda numbers: np.pad(numbers[0], pad_width, constant_values=numbers[1]))
+
+
+@node_rule("scipy.linalg.block_diag")
+def _block_diag(*arrs: Node) -> Node:
+    from scipy.linalg import block_diag
+
+    return arrays.combine([0, *arrs], lambda numbers: block_diag(*numbers[1:]))
+
+
 @rule("numpy.block")
 def _block(rows: Sequence[Any]) -> Any:
     pieces = trees.leaves(rows)
@@ -153,7 +184,7 @@ def _block(rows: Sequence[Any]) -> Any:
     )
 
 
-@rule("numpy.lib.RClass.__getitem__", "numpy.lib.CClass.__getitem__")
+@rule("numpy.RClass.__getitem__", "numpy.CClass.__getitem__")
 def _index_trick(maker: Any, key: Any) -> Any:
     """`np.r_[...]` and `np.c_[...]`."""
     pieces = [np.r_[known(each)] if isinstance(each, slice) else each for each in key]

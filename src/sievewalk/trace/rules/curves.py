@@ -1,0 +1,127 @@
+"""Interpolation and polynomials, as functions and as SciPy's and NumPy's objects."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sievewalk.graph import Node, arrays, constant, ops
+from sievewalk.graph.node import broadcast
+from sievewalk.trace.dispatch import RULES, node_rule, rule
+from sievewalk.trace.session import raise_where, refuse
+from sievewalk.trace.traced import known, node_of, on_nodes, wrap
+
+_MOST_COMPARED = 8  # a longer table is searched by halves
+
+
+@node_rule("numpy.searchsorted")
+def _searchsorted(a: Node, v: Node, side: str = "left") -> Node:
+    def passes(entry: Node, value: Node) -> Node:
+        return ~(entry >= value) if side == "left" else ~(entry > value)
+
+    if a.size <= _MOST_COMPARED:
+        return arrays.total(passes(a, v[..., None]), -1)
+    count = ops.cast(0, int)
+    for power in reversed(range(a.size.bit_length())):
+        further = count + 2**power
+        count = ops.where((further <= a.size) & passes(arrays.gather(a, [further - 1]), v), further, count)
+    return count
+
+
+def _cell(knots: Node, x: Node) -> Node:
+    return ops.clip(_searchsorted(knots, x, "right") - 1, 0, knots.size - 2)
+
+
+@node_rule("numpy.interp")
+def _interp(x: Node, xp: Node, fp: Node, left: Node | None = None, right: Node | None = None) -> Node:
+    if xp.is_constant and (np.diff(xp.value) < 0).any():
+        refuse("the points given to np.interp do not increase; sort them")
+    cell, slopes = _cell(xp, x), (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
+    start, height, slope = (arrays.gather(each, [cell]) for each in (xp, fp, slopes))
+    line = ops.where(ops.equal(x, start), height, slope * (x - start) + height)
+    line = ops.where(x >= xp[-1], fp[-1] if right is None else ops.where(x > xp[-1], right, fp[-1]), line)
+    return ops.where(x < xp[0], fp[0] if left is None else left, line)
+
+
+@node_rule("numpy.polyval")
+def _polyval(p: Node, x: Node) -> Node:
+    result = broadcast(p[0], np.broadcast_shapes(x.shape, p.shape[1:]))
+    for coefficient in p[1:]:
+        result = result * x + coefficient
+    return result
+
+
+@node_rule("numpy.polynomial.polynomial.polyval")
+def _polyval_rising(x: Node, c: Node) -> Node:
+    return _polyval(arrays.reshape(c[::-1], c.shape + (1,) * x.ndim), x)
+
+
+@rule("numpy.poly1d")
+def _poly1d(coefficients: Any) -> Any:
+    return partial(RULES["numpy.polyval"], wrap(node_of(coefficients)))
+
+
+@rule("numpy.polynomial.polynomial.Polynomial")
+def _polynomial(coef: Any) -> Any:
+    return _poly1d(node_of(coef)[::-1])
+
+
+@node_rule("numpy.poly1d.__call__")
+def _call_poly1d(curve: Any, x: Node) -> Node:
+    return _polyval(constant(curve.coeffs), x)
+
+
+@node_rule("numpy.Polynomial.__call__")
+def _call_polynomial(curve: Any, x: Node) -> Node:
+    offset, scale = curve.mapparms()
+    return _polyval_rising(offset + scale * x, constant(curve.coef))
+
+
+@node_rule(
+    *(
+        f"scipy.{kind}.__call__"
+        for kind in ("CubicSpline", "PchipInterpolator", "Akima1DInterpolator", "PPoly")
+    )
+)
+def _call_spline(curve: Any, x: Node) -> Node:
+    if curve.c.ndim != 2 or curve.extrapolate == "periodic" or curve.x[0] > curve.x[-1]:
+        refuse("only a spline with one output, that is not periodic, can be compiled")
+    knots = constant(curve.x)
+    cell = _cell(knots, x)
+    value = _polyval(constant(curve.c)[:, cell], x - knots[cell])
+    return value if curve.extrapolate else ops.where((x < knots[0]) | (x > knots[-1]), np.nan, value)
+
+
+def _between(knots: Node, heights: Node, x: Node, bounds_error: bool, fill_value: Any) -> Node:
+    """As a linear `interp1d`."""
+    if isinstance(fill_value, str):  # "extrapolate"
+        cell = _cell(knots, x)
+        return (heights[cell + 1] - heights[cell]) / (knots[cell + 1] - knots[cell]) * (
+            x - knots[cell]
+        ) + heights[cell]
+    if bounds_error:
+        outside = arrays.any_true((x < knots[0]) | (x > knots[-1]))
+        raise_where(outside, ValueError("A value is outside the interpolation range."))
+        fill_value = np.nan
+    below, above = fill_value if isinstance(fill_value, tuple) else (fill_value, fill_value)
+    return _interp(x, knots, heights, constant(below), constant(above))
+
+
+@node_rule("scipy.interp1d.__call__")
+def _call_interp1d(curve: Any, x: Node) -> Node:
+    if getattr(curve, "_kind", None) != "linear" or curve.y.ndim != 1:
+        refuse("only a linear interp1d with one output can be compiled; CubicSpline can be too")
+    return _between(constant(curve.x), constant(curve.y), x, curve.bounds_error, curve.fill_value)
+
+
+@rule("scipy.interpolate.interp1d")
+def _interp1d(
+    x: Any, y: Any, kind: str = "linear", *, bounds_error: bool | None = None, fill_value: Any = np.nan
+) -> Any:
+    knots, heights = constant(known(x)), node_of(y)
+    if kind != "linear" or heights.ndim != 1:
+        refuse("only a linear interp1d with one output can be compiled")
+    order = np.argsort(knots.value, kind="stable")
+    return on_nodes(
+        lambda at: _between(knots[order], heights[order], at, bounds_error is not False, known(fill_value))
+    )
