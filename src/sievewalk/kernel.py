@@ -96,7 +96,7 @@ class Kernel:
         An exception of the user's comes through.
         """
         values = self.evaluate(points) if values is None else values
-        batches = [np.asarray(points[name], each.dtype) for name, each in self.variables.items()]
+        batches: list[Array] = [np.asarray(points[name], each.dtype) for name, each in self.variables.items()]
         for value, *point in zip(values, *batches, strict=True):
             if not self.compiled and value != np.inf:
                 continue

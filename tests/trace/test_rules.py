@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg, special
+from scipy import integrate, interpolate, linalg, special
 from tracing import assert_refused, assert_same, source
 
 from sievewalk.graph import arrays, variable
@@ -94,6 +94,11 @@ REDUCTIONS = [
     lambda x: (special.softmax(A * x, axis=1), special.log_softmax(x)),
 ]
 NUMERICS = [
+    lambda x: (np.choose(groups, [x, 1, w]), np.digitize(x, [0, 1]), np.i0(x), special.i0(x), np.bool(x[0])),
+    lambda x: (np.pad(x, 1, "edge"), np.pad(A * x, 1, constant_values=x[0]), np.gradient(x, w.cumsum())),
+    lambda x: (interpolate.interp1d(w, x, fill_value="extrapolate")(grid), np.correlate(grid, x)),
+    lambda x: interpolate.PchipInterpolator(grid, grid**2, extrapolate=False)(2 * x),
+    lambda x: (np.poly1d(w)(x), np.polynomial.Polynomial.fit(grid, grid**3, 2)(x)),
     lambda x: (
         np.where(x > 0, x, w),
         np.select([x < -1, x < 0], [1, x], 2),
@@ -263,6 +268,8 @@ def test_squared_norms_are_plain_sums_of_squares():
         (lambda x: (x[0] > 0) + (x[1] > 0), "True . True"),
         (lambda x: np.exp(x, where=x > 0), "options"),
         (lambda x: np.ma.masked_less(w, 1.5) * x, "MaskedArray"),
+        (lambda x: (A * x).T.ravel("K"), "layout"),
+        (lambda x: np.errstate(all="raise"), "floating-point warnings"),
         (lambda x: 1j * x, "real numbers"),
         (lambda x: np.interp(x, [1, 0], [0, 1]), "do not increase"),
         (lambda x: x + np.ones(3), "ValueError"),

@@ -168,6 +168,10 @@ def test_python_as_people_write_it(function):
             (frame.a * x[0]).std(),
         ),
         lambda x: ((frame * x[:3]).sum(axis=1), (frame * x[0]).sum().sum(), (frame * x[0])["b"], len(frame)),
+        lambda x: (
+            frame.assign(r=frame.a - x[0], s=lambda f: f.r**2).s.clip(0, 1),
+            pd.Series(x, list("abcd")).c,
+        ),
         lambda x: (x[(frame.a > 0).astype(int)], stats.norm.logpdf(frame.a, x[0] * frame.b).sum()),
         lambda x: (
             sum(row.a * x[0] for row in frame.itertuples()) + sum(r["b"] * x[1] for _, r in frame.iterrows())
@@ -187,6 +191,7 @@ def test_pandas_alignment_and_writing_are_refused():
 
     assert_refused(lambda x: frame.a * x[0] + frame.b.sort_index(), "labels differ")
     assert_refused(writes, "DataFrame is used whole")
+    assert_refused(lambda x: frame.a.apply(lambda value: value * x[0]).sum(), "uses the parameters")
     assert list(frame) == ["a", "b", "gap"]
 
 
@@ -212,6 +217,13 @@ def stateful_functions():
         total[0] += x[0]
         return total[0]
 
+    buffer = np.zeros(3)
+    tail = buffer[1:]
+
+    def reads_through_another_view(x):
+        buffer[:] = x[0]
+        return tail[0]
+
     def remembers(x):
         last = memory.get("last", 0.0)
         memory["last"] = x[0]
@@ -221,6 +233,7 @@ def stateful_functions():
         counts_in_a_global,
         accumulates,
         remembers,
+        reads_through_another_view,
         lambda x: history.append(x[0]) or x[0],
         lambda x: next(ticks) * x[0],
         lambda x: x[0] + rng.normal(),

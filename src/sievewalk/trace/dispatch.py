@@ -111,12 +111,11 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     if type(result) in _PLAIN:
         return result
     adopted = foreign.adopt(result)
+    if not traced.is_known(adopted):
+        refuse(f"{public_name(function)} is given a function that uses the parameters")
     for part in adopted if isinstance(adopted, tuple | list) else [adopted]:
-        if (
-            isinstance(part, traced.Traced)
-            and part.store.data is not None
-            and not part.store.data.flags.writeable
-        ):
+        data = part.store.data if isinstance(part, traced.Traced) else None
+        if data is not None and not data.flags.writeable:  # a view, which would not follow later writes
             for array in (part, *(each for each in args if isinstance(each, traced.Traced) and each.shape)):
                 array.store.locked = f"an array is written to after {public_name(function)} made a view of it"
     return adopted

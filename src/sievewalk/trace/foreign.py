@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import inspect
 import sys
 from collections.abc import Iterator
 from types import GeneratorType, GenericAlias, NoneType, UnionType
@@ -70,6 +71,10 @@ class Foreign(StandIn):
         name = getattr(self.value, "__name__", None)
         if name in _SEEDED and args and type(args[0]) is int:
             return Foreign(self.value(*args), is_private=True)
+        if name in ("errstate", "seterr", "simplefilter", "filterwarnings") and any(
+            each in ("raise", "error") for each in (*args, *kwargs.values()) if isinstance(each, str)
+        ):
+            refuse("compiled code cannot turn floating-point warnings into exceptions")
         if package_of(self.value) in ("logging", "warnings", "_warnings") and name != "catch_warnings":
             return Foreign(self.value(*args)) if name == "getLogger" else None
         if name == "catch_warnings":
@@ -157,6 +162,15 @@ class Frame(Foreign):
         if not isinstance(key, str):
             refuse("only whole columns of a DataFrame can be assigned")
         self.added[key] = labelled.column(value, self.value.index)
+
+    def assign(self, **columns: Any) -> Any:
+        if not self.added and is_known(columns) and not any(map(inspect.isfunction, columns.values())):
+            return dispatch.run(self.value.assign, (), columns)
+        wider = Frame(self.value)
+        wider.added.update(self.added)
+        for name, column in columns.items():
+            wider[name] = column(wider) if inspect.isfunction(column) else column
+        return wider
 
     def __getattr__(self, name: str) -> Any:
         if not hasattr(type(self.value), name) and (name in self.added or name in self.value.columns):

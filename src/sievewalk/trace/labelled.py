@@ -96,6 +96,8 @@ class Labelled(StandIn):
             return functools.partial(method, name, self)
         if name in ("var", "std"):
             return functools.partial(dispatch.call, getattr(np, name), self, ddof=1)
+        if name == "clip":
+            return lambda lower=None, upper=None: dispatch.call(np.clip, self, lower, upper)
         if name == "astype":
             return lambda dtype: Labelled(node_of(self._array.astype(dtype)), self.axes)
         if name == "cumsum":
@@ -106,6 +108,8 @@ class Labelled(StandIn):
             if name == "iloc":
                 return _Positions(self)
             return values if name == "values" else functools.partial(dispatch.call, np.asarray, values)
+        if name in self.axes[-1] and not hasattr(type(self.example()), name):
+            return self[name]
         return refuse(f"pandas' .{name} cannot be compiled; use .to_numpy()")
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """Runs a function once for each way through its branches, and merges the results with `where`."""
 
 import dis
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -37,12 +38,13 @@ def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_d
     """The merged results of `run`. Where a density fails by the user's own wish, it is +inf."""
     planned: list[bool] = []
     waiting: list[Outcome] = []  # the True sides of the branches whose False sides are being explored
-    with_values = 0
+    depths: list[int] = []  # of the paths that gave a value
     for _ in range(MOST_PATHS):
         path = Path(session, planned)
         outcome = _follow(run, path, where, is_density=is_density)
-        with_values += outcome.values is not None
-        if with_values > MOST_VALUES:
+        if outcome.values is not None:
+            depths.append(len(path.decided))
+        if len(depths) > MOST_VALUES or _doubles_in_a_loop(depths, path):
             break
         decisions = list(path.decided.items())
         while decisions and not decisions[-1][1]:
@@ -51,7 +53,13 @@ def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_d
             return _finish(outcome)
         waiting.append(outcome)
         planned = [way for _, way in decisions[:-1]] + [False]
-    return refuse(TOO_MANY_PATHS, where=path.last_branch)
+    return refuse(TOO_MANY_PATHS, where=path.lines[-1])
+
+
+def _doubles_in_a_loop(depths: list[int], path: Path) -> bool:
+    """Whether one line branches again and again, with both sides going on to the next time."""
+    is_full = len(depths) == 4 and len(set(depths)) == 1  # the last two branches gave four values
+    return is_full and path.lines.count(path.lines[-1]) > 2 * math.log2(MOST_VALUES)
 
 
 def _follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density: bool) -> Outcome:

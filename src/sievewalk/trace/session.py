@@ -56,7 +56,7 @@ class Path:
     planned: list[bool]
     decided: dict[Node, bool] = field(default_factory=dict)
     operations: int = 0
-    last_branch: str | None = None  # the user's line
+    lines: list[str] = field(default_factory=list)  # the user's line for each decision
     raised: BaseException | None = None  # on behalf of a library, by `raise_where`
 
 
@@ -127,7 +127,7 @@ def count_operation() -> None:
         if path.operations > MOST_OPERATIONS:
             refuse(TOO_MANY_OPERATIONS)
         if path.session.operations > MOST_OPERATIONS_IN_ALL:
-            refuse(TOO_MANY_PATHS, where=path.last_branch)
+            refuse(TOO_MANY_PATHS, where=path.lines[-1])
 
 
 def decide(condition: Node) -> bool:
@@ -144,7 +144,7 @@ def decide(condition: Node) -> bool:
         taken = len(path.decided)
         if taken >= MOST_PATHS:
             refuse(TOO_MANY_PATHS)
-        path.last_branch = users_line()
+        path.lines.append(users_line())
         path.decided[condition] = path.planned[taken] if taken < len(path.planned) else True
     return path.decided[condition]
 

@@ -5,102 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from sievewalk.graph import Array, Node, Shape, arrays, constant
+from sievewalk.graph.node import intern
 from sievewalk.trace import dispatch
 from sievewalk.trace.session import count_operation, current_session, decide, guarded, refuse, users_line
+from sievewalk.trace.stand_in import BINARY
+from sievewalk.trace.stand_in import StandIn as StandIn
 from sievewalk.trace.storage import Store
 
 Move = Callable[[Array], Any]
-BINARY: dict[str, np.ufunc] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
-    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "and": np.bitwise_and,
-    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
-}  # fmt: skip
-ONE_SIDED: dict[str, np.ufunc] = {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
-    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
-}  # fmt: skip
-
-
-class StandIn:
-    """Takes the place of a value during a trace. Operators and NumPy's protocols lead to `dispatch`."""
-
-    __slots__ = ()
-    __array_priority__ = __pandas_priority__ = 10_000
-
-    @property
-    def is_known(self) -> bool:
-        """Whether the value is the same for all values of the parameters."""
-        return False
-
-    def real_value(self) -> Any:
-        """What it stands for."""
-        refuse("a value that depends on a parameter is used where only a fixed one can be compiled")
-
-    def example(self) -> Any:
-        """A real object of the type that it stands for."""
-        return self.real_value()
-
-    def as_node(self) -> Node:
-        return node_of(self.real_value())
-
-    def updated(self, result: Any) -> Any:
-        """The outcome of an operator such as `+=`."""
-        return result
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch.call(function, *args, **kwargs)
-
-    def _demanded(self, purpose: str) -> Any:
-        if not self.is_known:
-            refuse(f"a value that depends on a parameter is {purpose}")
-        return self.real_value()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._demanded("passed to code that needs a real array"), dtype, copy=copy)
-
-    def __float__(self) -> float:
-        return float(self._demanded("passed to code that needs a real number"))
-
-    def __int__(self) -> int:
-        return int(self._demanded("passed to code that needs a real integer"))
-
-    def __index__(self) -> int:
-        return operator.index(self._demanded("used as a count, or as an index into a list or a fresh array"))
-
-    def __hash__(self) -> int:
-        return hash(self._demanded("used as a key"))
-
-    def __format__(self, specification: str) -> str:
-        return format(self.real_value(), specification) if self.is_known else repr(self)
-
-
-def _define_operators() -> None:
-    def forward(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
-        real = getattr(operator, f"__{name}__")
-        return lambda *operands: dispatch.operate(real, ufunc, *operands)
-
-    def reflected(method: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda right, left: method(left, right)
-
-    def in_place(method: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda target, other: target.updated(method(target, other))
-
-    for name, ufunc in (BINARY | ONE_SIDED).items():
-        method = forward(name, ufunc)
-        setattr(StandIn, f"__{name}__", method)
-        if name in BINARY:
-            setattr(StandIn, f"__r{name}__", reflected(method))
-            setattr(StandIn, f"__i{name}__", in_place(method))
 
 
 class Traced(StandIn):
@@ -246,6 +164,30 @@ class Traced(StandIn):
         return repr(self.real_value()) if self.is_known else f"<traced {self.dtype}{list(self.shape)}>"
 
 
+def _on_floats(op: str, general: Callable[[Any, Any], Any], *, swapped: bool) -> Callable[[Traced, Any], Any]:
+    """An operator with a short cut for float scalars that leave nothing to simplify, as in a Python loop."""
+
+    def method(self: Traced, other: Any) -> Any:
+        left, kind = self._scalar, type(other)
+        if kind is Traced:
+            right = other._scalar
+        else:
+            right = _number(other) if kind in (float, np.float64, int) and other not in (0, 1) else None
+        if left is None or right is None or not left.dtype is right.dtype is float or left.is_constant:
+            return general(self, other)
+        count_operation()
+        return Traced(intern(op, (right, left) if swapped else (left, right), (), float))
+
+    return method
+
+
+_number = functools.lru_cache(maxsize=256)(lambda value: constant(float(value)))
+for _name in "add", "sub", "mul", "truediv":
+    for _method in f"__{_name}__", f"__r{_name}__":
+        _general, _op = getattr(StandIn, _method), BINARY[_name].__name__
+        setattr(Traced, _method, _on_floats(_op, _general, swapped=_method.startswith("__r")))
+
+
 def is_known(value: Any) -> bool:
     """Whether a value, and all that it contains, is free of the parameters."""
     if isinstance(value, StandIn):
@@ -271,7 +213,7 @@ def known(value: Any) -> Any:
 def node_of(value: Any) -> Node:
     """The node for a traced value, a number, an array, a pandas object, or nested lists of these."""
     if isinstance(value, StandIn):
-        return value.as_node()
+        return value.as_node() if hasattr(type(value), "as_node") else node_of(value.real_value())
     if isinstance(value, Node):
         return value
     if isinstance(value, list | tuple):
@@ -333,6 +275,3 @@ def on_nodes(function: Callable[..., Any]) -> Callable[..., Any]:
         )
 
     return converted
-
-
-_define_operators()

@@ -23,7 +23,7 @@ def _as_list(array: Any) -> Any:
 
 
 def _flat(array: Traced) -> Any:
-    flat = np.ravel(array)
+    flat = array.rearranged(np.ravel)
     if not flat.is_view:
         flat.store.locked = "the .flat of an array that is not contiguous is written to"
     return flat

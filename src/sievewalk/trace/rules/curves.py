@@ -28,6 +28,13 @@ def _searchsorted(a: Node, v: Node, side: str = "left") -> Node:
     return count
 
 
+@node_rule("numpy.digitize")
+def _digitize(x: Node, bins: Node, right: bool = False) -> Node:
+    if not bins.is_constant or (np.diff(bins.value) < 0).any():
+        refuse("np.digitize compiles only with fixed, increasing bins; use np.searchsorted")
+    return _searchsorted(bins, x, "left" if right else "right")
+
+
 def _cell(knots: Node, x: Node) -> Node:
     return ops.clip(_searchsorted(knots, x, "right") - 1, 0, knots.size - 2)
 

@@ -82,7 +82,7 @@ def _lfilter(b: Node, a: Node, x: Node) -> Node:
 
     def step(counter: Node, delays: list[Node]) -> tuple[list[Node], Node]:
         output = delays[0] + forward[0] * x[counter]
-        later = enumerate([*delays[1:], 0.0], 1)
+        later = enumerate([*delays[1:], ops.cast(0, float)], 1)
         return [delay + forward[lag] * x[counter] - backward[lag] * output for lag, delay in later], output
 
     return loops.scan(step, [ops.cast(0, float)] * (length - 1), x.size)[1]

@@ -1,5 +1,6 @@
 """Functions that apply a function of the user's, or a table, to the parts of an array."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from sievewalk.graph import arrays
 from sievewalk.trace.dispatch import call, rule
-from sievewalk.trace.labelled import Labelled
+from sievewalk.trace.labelled import Labelled, has_labels
 from sievewalk.trace.rules.shapes import as_array
 from sievewalk.trace.session import refuse
-from sievewalk.trace.traced import StandIn, node_of, wrap
+from sievewalk.trace.traced import StandIn, known, node_of, wrap
 
 
 def vectorize(pyfunc: Callable[..., Any], otypes: Any = None, **options: Any) -> Callable[..., Any]:
@@ -29,7 +30,7 @@ def vectorize(pyfunc: Callable[..., Any], otypes: Any = None, **options: Any) ->
 
 @rule("numpy.apply_along_axis", always=True)
 def _apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    rows = np.moveaxis(as_array(arr), axis, -1)
+    rows = call(np.moveaxis, as_array(arr), axis, -1)
     results = [func1d(row, *args, **kwargs) for row in rows.reshape(-1, rows.shape[-1])]
     first, start = node_of(results[0]), axis % rows.ndim
     joined = call(np.array, results, first.dtype).reshape(rows.shape[:-1] + first.shape)
@@ -47,6 +48,14 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
         is_function = callable(piece.example() if isinstance(piece, StandIn) else piece)
         result[mask] = piece(points[mask], *args, **kwargs) if is_function else piece
     return result.reshape(as_array(x).shape)
+
+
+@rule("pandas.Series", "pandas.core.series.Series")
+def _series(data: Any, index: Any = None) -> Any:
+    if isinstance(data, dict) or has_labels(data):
+        refuse("a Series of parameters can be made only from an array or a list")
+    values = node_of(data)
+    return Labelled(values, sys.modules["pandas"].Series(np.zeros(values.shape), known(index)).axes)
 
 
 @rule("pandas.Series.map")

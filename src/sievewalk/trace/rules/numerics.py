@@ -36,6 +36,11 @@ def _select(condlist: Sequence[Node], choicelist: Sequence[Node], default: Node 
     return chosen
 
 
+@node_rule("numpy.choose")
+def _choose(a: Node, choices: Sequence[Node]) -> Any:
+    return _select([ops.equal(a, number) for number in range(len(choices))], choices, choices[0])
+
+
 @rule("numpy.clip")
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for bound, ufunc in (a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum):
@@ -67,6 +72,7 @@ def _isclose(a: Node, b: Node, rtol: float = 1e-5, atol: float = 1e-8) -> Node:
 
 
 rule("numpy.allclose")(lambda *args, **kwargs: np.all(call(np.isclose, *args, **kwargs)))
+node_rule("numpy.i0")(lambda x: ops.apply("i0", x))
 node_rule("numpy.isposinf")(lambda x: ops.equal(x, np.inf))
 node_rule("numpy.isneginf")(lambda x: ops.equal(x, -np.inf))
 

@@ -34,6 +34,9 @@ def converted(node: Node, dtype: Any) -> Node:
 
 def _rearrange(function: Callable[..., Any], array: Any, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = known(args), known(kwargs)
+    by_layout = any(each in ("K", "A") for each in (*args, *kwargs.values()) if isinstance(each, str))
+    if by_layout and as_array(array).ndim > 1:
+        refuse("an order that depends on the layout in memory cannot be compiled; use 'C' or 'F'")
     return as_array(array).rearranged(lambda each: function(each, *args, **kwargs))
 
 
@@ -87,6 +90,7 @@ rule("numpy.astype")(_array)
 rule("numpy.real", always=True)(lambda value: value)
 rule("numpy.float64")(lambda value: _asarray(value, float))
 rule("numpy.int64")(lambda value: _asarray(value, int))
+rule("numpy.bool")(lambda value: _asarray(value, bool))
 rule("numpy.fromiter")(lambda values, dtype, count=-1: _array(list(values), dtype))
 rule("numpy.shape")(lambda a: as_array(a).shape)
 rule("numpy.ndim")(lambda a: as_array(a).ndim)
