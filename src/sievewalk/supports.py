@@ -207,6 +207,7 @@ class Ordered(Support):
         self._first = Interval(low, np.inf)
         if self._first.shape:
             raise ModelError(f"The lower bound of Ordered must be one number, not {low!r}.")
+        self.low = float(low)
 
     def __repr__(self) -> str:
         return f"Ordered: increasing entries above {self._first.low}"

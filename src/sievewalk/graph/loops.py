@@ -151,8 +151,8 @@ def _invariants(results: list[Node], placeholders: list[Node]) -> list[Node]:
     changing = dependents(ancestry(results), placeholders)
 
     def stays_outside(node: Node) -> bool:
-        # Constants and expansions cost nothing to repeat, and would cost memory to keep.
-        expands = node.op in ("broadcast", "gather") and node.size > node.args[0].size
+        # Constants, transposes and expansions cost nothing to repeat, and would cost memory to keep.
+        expands = node.op in ("broadcast", "gather") and node.size >= node.args[0].size
         return not (node in changing or node.is_constant or expands)
 
     return [node for node in ancestry(results, stays_outside) if stays_outside(node)]

@@ -1,5 +1,7 @@
 """Rewrites that make a log-kernel cheaper, and change its value only by rounding."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sievewalk.graph import arrays, ops
@@ -15,7 +17,8 @@ _DISCONTINUOUS = ops.COMPARISONS | {"floor", "ceil", "rint", "trunc", "fmod", "t
 
 
 def optimise(kernel: Node) -> Node:
-    return improve(split(simplify(kernel))).value
+    whole = split(simplify(kernel))
+    return Sum([Term(ONE, ONE, value) for value in term_values(whole.terms)], whole.guards).value
 
 
 def simplify(kernel: Node) -> Node:
@@ -43,12 +46,17 @@ def _cheaper(node: Node) -> Node:
     return node
 
 
-def improve(whole: Sum) -> Sum:
-    """Collapse sums over data, or take their logs as the log of a product."""
-    terms = [new for term in whole.terms for new in _improved(term, outermost=True)]
-    nodes = rewrite([node for term in terms for node in (term.factor, term.summand)], _inner_sum)
-    pairs = zip(terms, nodes[::2], nodes[1::2], strict=True)
-    return Sum([Term(factor, term.weight, summand) for term, factor, summand in pairs], whole.guards)
+def term_values(terms: Sequence[Term]) -> list[Node]:
+    """Each term's value, with sums over data collapsed, or their logs taken as the log of a product."""
+    improved = [_improved(term, outermost=True) for term in terms]
+    inner = iter(
+        rewrite(
+            [node for parts in improved for part in parts for node in (part.factor, part.summand)], _inner_sum
+        )
+    )
+    return [
+        Sum([Term(next(inner), part.weight, next(inner)) for part in parts]).unguarded for parts in improved
+    ]
 
 
 def _inner_sum(node: Node) -> Node:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sievewalk.graph import arrays, loops, ops
-from sievewalk.graph.loops import State
+from sievewalk.graph.loops import Output, State
 from sievewalk.graph.node import Array, Node, Operand, Shape
 
 Words: TypeAlias = tuple[Node, ...]
@@ -92,6 +92,19 @@ class Stream:
         radius = ops.sqrt(2 * self.exponential(pairs))
         cosine, sine = _point_on_circle(self.uniform(pairs))
         return arrays.reshape(arrays.flatten([radius * cosine, radius * sine])[:count], shape)
+
+    def scan(
+        self, step: Callable[[Node, State], tuple[State, Output]], state: State, length: int
+    ) -> tuple[State, Output]:
+        """`loops.scan` for a step that draws from this stream."""
+
+        def threaded(counter: Node, old: tuple[Words, State]) -> tuple[tuple[Words, State], Output]:
+            self.words = old[0]
+            new, output = step(counter, old[1])
+            return (self.words, new), output
+
+        (self.words, state), outputs = loops.scan(threaded, (self.words, state), length)
+        return state, outputs
 
     def repeat(self, step: Callable[[Node, State], State], state: State, times: Operand) -> State:
         """`loops.repeat` for a step that draws from this stream."""

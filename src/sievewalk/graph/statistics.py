@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.graph import arrays, ops
-from sievewalk.graph.node import Array, Node, Shape, ancestry, constant
+from sievewalk.graph.node import Array, Node, Shape, ancestry
 from sievewalk.graph.terms import ONE, Term
 
 _FEWEST_ROWS = 8

@@ -1,14 +1,14 @@
 """Splits a log-kernel into a sum of terms, and the guards that make it zero density."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from sievewalk.graph import arrays, ops
-from sievewalk.graph.node import Node, Shape, ancestry, broadcast, compact, constant
+from sievewalk.graph.node import Node, Shape, ancestry, compact, constant
 
 ONE = constant(1.0)
 

@@ -56,7 +56,9 @@ def _loop(scope: Scope, node: Node, limit: Storage, *given: Storage) -> list[Sto
     body: loops.Body = node.detail
     code, count = scope.code, len(body.carried)
     bound = dict(zip(body.carried + body.captured, given, strict=True))
-    moving = [(old, new) for old, new in zip(body.carried, body.updates, strict=True) if old is not new]
+    # A masked loop may not run at all, so work on its state stays inside even if that state never changes.
+    pairs = zip(body.carried, body.updates, strict=True)
+    moving = [(old, new) for old, new in pairs if old is not new or (body.masked and old.size <= SMALL)]
     state = {old: _Carried(scope, old, bound[old]) for old, _ in moving}
     stacks = [
         scope.buffer(intern("item", (node,), (body.length, *output.shape), output.dtype, count + number))

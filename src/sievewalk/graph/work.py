@@ -1,0 +1,30 @@
+"""A count of the arithmetic in a graph. Plans are chosen by it, so that they never depend on the clock."""
+
+from collections.abc import Sequence
+
+from sievewalk.graph import ops
+from sievewalk.graph.node import Node, ancestry
+
+# In multiplications. Any other elementwise op is a polynomial or a library call.
+_FUNCTION, _CALLBACK, _GUESSED_TURNS = 25, 50_000, 3
+_FREE = dict.fromkeys(["constant", "variable", "broadcast", "gather", "item"], 0)
+_SIMPLE = dict.fromkeys(
+    [*ops.COMPARISONS, *ops.BITWISE, *ops.INTEGRAL, "where", "fma", "floor", "concatenate"], 1
+)
+_EACH_ENTRY = _FREE | _SIMPLE | {"divide": 8, "sqrt": 8, "logaddexp": 2 * _FUNCTION}
+
+
+def work(roots: Sequence[Node]) -> float:
+    return sum(map(_own_work, ancestry(roots)))
+
+
+def _own_work(node: Node) -> float:
+    if node.op == "loop":
+        return (node.detail.length or _GUESSED_TURNS) * (1 + work(node.detail.results))  # type: ignore[no-any-return]
+    if node.op == "callback":
+        return _CALLBACK
+    if node.op in ("reduce", "scatter_add"):
+        return node.args[0].size * (1 if node.op == "reduce" else 4)
+    if node.op in ("cholesky", "solve_lower"):
+        return node.size * (node.shape[0] / 2 + 4)
+    return node.size * _EACH_ENTRY.get(node.op, _FUNCTION)

@@ -1,0 +1,123 @@
+"""Collects the draws that are kept: a given number, or as many as it takes."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from sievewalk.errors import ConvergenceError
+from sievewalk.graph import Array
+from sievewalk.results.diagnostics import Verdict, judge
+from sievewalk.results.fit import Fit
+from sievewalk.run.chains import Chains
+from sievewalk.run.health import inspect, worst_mixing
+from sievewalk.run.limits import require_memory
+
+_FIRST_DRAWS, _GROWTH = 64, 1.3
+# Kept draws are thinned by half when there are this many a chain, and it takes this many to make an effective one.
+_MANY_DRAWS, _WASTEFUL = 512, 5
+# A run is hopeless if, after this much work and this many sweeps, eight times the sweeps have not doubled the ESS.
+_PATIENT_WORK, _PATIENT_SWEEPS = 2e10, 20_000
+
+
+class Drawing:
+    """The kept draws of tuned chains. They stay within reach through `fit`, whatever stops the run."""
+
+    def __init__(self, chains: Chains, thin: int, details: dict[str, str | int | float]) -> None:
+        self.chains, self.thin, self.details = chains, thin, details | {"warmup": chains.sweeps}
+        self._first_sweep, self.count = chains.sweeps, 0
+        self._supports = {name: chains.run.posterior.supports[name] for name in chains.run.keep}
+        self._labels = {name: each.labels for name, each in self._supports.items() if each.labels}
+        self._arrays = self._allocate(0)
+        chains.reset_counters()
+
+    def _allocate(self, rows: int) -> dict[str, Array]:
+        require_memory(self._supports, self.chains.count * rows)
+        return {
+            name: np.empty((self.chains.count, rows, *each.shape), each.dtype)
+            for name, each in self._supports.items()
+        }
+
+    @property
+    def draws(self) -> dict[str, Array]:
+        return {name: each[:, : self.count] for name, each in self._arrays.items()}
+
+    def extend(self, count: int) -> None:
+        """Draw until each chain has this many."""
+        start, grown = self.count, self._allocate(count)
+        for name, each in grown.items():
+            each[:, :start] = self._arrays[name][:, :start]
+            self._arrays[name] = each
+        for done in self.chains.advance({name: each[:, start:] for name, each in grown.items()}, self.thin):
+            self.count = start + done
+
+    def exactly(self, count: int) -> Fit:
+        self.chains.run.monitor.begin("Sampling", count * self.thin)
+        self.extend(count)
+        inspect(self.chains, thoroughly=True)
+        return self.fit(self._verdict(None))
+
+    def until(self, ess: float, *, may_thin: bool) -> Fit:
+        """The sweeps and the thinning do not depend on `ess`, so a larger one continues the same run."""
+        history: list[tuple[int, float]] = []
+        while True:
+            self.extend(max(_FIRST_DRAWS, 2 * math.ceil(self.count * _GROWTH / 2)))
+            inspect(self.chains)
+            (quick, name), sweeps = worst_mixing(self.draws), self.chains.sweeps - self._first_sweep
+            reached = quick
+            if quick >= 0.9 * ess or quick == 0:
+                verdict = self._verdict(ess)
+                if verdict.converged:
+                    inspect(self.chains, thoroughly=True)
+                    return self.fit(verdict)
+                reached = min(quick, verdict.least_ess)
+            history.append((sweeps, reached))
+            if self._is_hopeless(history):
+                raise self._failure(ess, name, sweeps)
+            if may_thin and self.count >= _MANY_DRAWS and self.chains.count * self.count > _WASTEFUL * quick:
+                self._arrays = {name: each[:, 1::2].copy() for name, each in self.draws.items()}
+                self.count, self.thin = self.count // 2, 2 * self.thin
+            self.chains.run.monitor.begin("Sampling", sweeps * max(_GROWTH, ess / max(reached, 1)), sweeps)
+
+    def _is_hopeless(self, history: list[tuple[int, float]]) -> bool:
+        sweeps, reached = history[-1]
+        earlier = [ess for then, ess in history if then <= sweeps / 8][-3:]
+        patient = sweeps < _PATIENT_SWEEPS or sweeps * self.chains.work < _PATIENT_WORK
+        return bool(earlier) and not patient and reached < 2 * max(np.median(earlier), 2 * self.chains.count)
+
+    def _failure(self, ess: float, name: str, sweeps: int) -> ConvergenceError:
+        inspect(self.chains, thoroughly=True)
+        verdict = self._verdict(ess)
+        return ConvergenceError(
+            f"More draws have stopped helping, after {sweeps:,} sweeps. {verdict.message} Check that {name} is "
+            "identified and has a proper prior; then try another parameterisation, or name its step. "
+            "The draws so far are in this error's .fit.",
+            self.fit(verdict),
+        )
+
+    def _verdict(self, ess: float | None) -> Verdict:
+        verdict = judge(self.draws, self._labels, ess=ess)
+        for move, rates in zip(self.chains.moves, self.chains.rates(), strict=True):
+            if verdict.converged and (doubt := move.doubt(rates)):
+                doubted = dataclasses.replace(verdict, converged=False, message=f"Not converged: {doubt}")
+                if ess is None:
+                    return doubted
+                raise ConvergenceError(doubted.message, self.fit(doubted))  # more draws would not help
+        return verdict
+
+    def fit(self, verdict: Verdict | None = None) -> Fit:
+        plan, acceptance = [], {}
+        for move, rates in zip(self.chains.moves, self.chains.rates(), strict=True):
+            label = move.label if move.label not in acceptance else f"{move.label} ({len(plan) + 1})"
+            acceptance[label] = rate = float(rates["accepted"].mean())
+            repeats = [f"{move.repeats} times a sweep"] * (move.repeats > 1)
+            plan.append(", ".join([move.label, *move.remarks(rates), *repeats, f"{rate:.0%} accepted"]))
+        details = self.details | {"thin": self.thin, "nan_count": self.chains.nan_count}
+        return Fit(
+            self.draws,
+            labels=self._labels,
+            plan=plan,
+            acceptance=acceptance,
+            details=details,
+            verdict=verdict,
+        )

@@ -1,0 +1,79 @@
+"""Gives every parameter a move: tries candidates in warm-up, and keeps the most effective for its work."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sievewalk.errors import ModelError
+from sievewalk.graph import Array
+from sievewalk.run.candidates import candidates
+from sievewalk.run.chains import Chains, Run
+from sievewalk.run.warmup import FIRST_WINDOW, Warmup
+from sievewalk.steps.base import Move, Step
+from sievewalk.steps.geometry import Survey
+from sievewalk.steps.posterior import Posterior
+
+_FIRST_TRIAL = 8 * FIRST_WINDOW
+# Compiling and tuning another candidate is worth while only if it could be this many times better.
+_WORTHWHILE_GAIN = 2.5
+
+
+def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step, Array]], list[str]]:
+    """Each step with its coordinates, and the parameters that are left over."""
+    for step in steps:
+        if not isinstance(step, Step):
+            raise ModelError(f"steps must be a list such as [sw.RandomWalk()], but it holds {step!r}.")
+        if unknown := [name for name in step.names if name not in posterior.supports]:
+            raise ModelError(
+                f"{step} names {unknown[0]!r}, but the parameters are {', '.join(posterior.supports)}."
+            )
+    left = [name for name in posterior.supports if not any(name in step.names for step in steps)]
+    continuous = [name for name in left if posterior.supports[name].dtype is float]
+    if unnamed := [step for step in steps if not step.names]:
+        if not continuous:
+            raise ModelError(
+                f"No continuous parameter remains for {unnamed[0]}. Name its parameters, or remove it."
+            )
+        left = [name for name in left if name not in continuous]
+    return [(step, posterior.numbers_of(step.names or continuous)) for step in steps], left
+
+
+def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: list[str]) -> Warmup:
+    """Chains under the best moves. If there was a choice, they are already warm."""
+
+    def options() -> Iterator[list[Move]]:
+        for extra in candidates(run.posterior, left, survey) if left else [[]]:
+            given = [
+                move for step, numbers in assigned for move in step.moves(run.posterior, numbers, survey)
+            ]
+            yield given + extra
+
+    if not left:
+        return Warmup(Chains(run, next(options()), survey.starts))
+    trials: list[Warmup] = []
+    for moves in options():
+        best = max(trials, key=_merit, default=None)
+        if best and best.settled and not best.doubted:
+            ceiling = 1 / sum(move.work * move.repeats for move in moves)  # if every sweep gave a fresh draw
+            if ceiling < _WORTHWHILE_GAIN * best.efficiency:
+                continue
+            for move in moves:
+                move.learn(best.draws)
+        trials.append(
+            trial := Warmup(
+                Chains(run, moves, best.chains.points if best and best.settled else survey.starts)
+            )
+        )
+        while not trial.settled and trial.window < _FIRST_TRIAL:
+            trial.extend()
+    # One that has not settled goes on until it has had as much work as one that has.
+    while waiting := [trial for trial in trials if not (trial.settled or trial.exhausted)]:
+        trial = min(waiting, key=lambda trial: trial.spent)
+        if any(other.settled and not other.doubted and other.spent < 2 * trial.spent for other in trials):
+            break
+        trial.extend()
+    return max(trials, key=_merit)
+
+
+def _merit(trial: Warmup) -> tuple[bool, bool, float, float]:
+    return trial.settled and not trial.doubted, trial.settled, trial.efficiency, float(np.log1p(trial.ess))

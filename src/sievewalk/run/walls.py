@@ -1,0 +1,54 @@
+"""Finds a way through the walls of a kernel that is -inf nearly everywhere, by reading its conditions."""
+
+import numpy as np
+
+from sievewalk.graph import Array, Node, arrays, constant, ops, variable
+from sievewalk.graph.derivatives import NotDifferentiableError, gradient
+from sievewalk.graph.node import ancestry
+from sievewalk.native.program import Program
+from sievewalk.run.evaluator import Evaluator
+
+_PASSES = 300
+
+
+def beyond_walls(evaluator: Evaluator, points: Array) -> Array:
+    """The points, moved to where the kernel's inequalities hold, as far as that can be done.
+
+    The relaxation method of Motzkin and Schoenberg (1954): step somewhat past the walls that are violated.
+    """
+    posterior = evaluator.posterior
+    walls = [piece.entries for piece in posterior.pieces if piece.is_wall]
+    gaps = [
+        ops.where(wall & ops.isfinite(gap), gap, 0.0) for wall, gap in zip(walls, _gaps(walls), strict=True)
+    ]
+    total = sum(map(arrays.total, gaps), constant(0.0))
+    try:
+        slope = arrays.flatten(gradient(total, list(posterior.free.values())))
+    except NotDifferentiableError:
+        return points
+    flat = variable((posterior.size,))
+    program = Program([flat], posterior.at([total, slope], posterior.unpack(flat)))
+    for _ in range(_PASSES):
+        violations, slopes = program(points)
+        with np.errstate(all="ignore"):
+            steps = 1.3 * slopes * (violations / (slopes**2).sum(axis=1))[:, None]
+        points = points - np.where(np.isfinite(steps), steps, 0)
+    return points
+
+
+def _gaps(conditions: list[Node]) -> list[Node]:
+    """How far each condition is from being false."""
+    found: dict[Node, tuple[Node, Node]] = {}  # the distances from false and from true
+    for node in ancestry(conditions, lambda node: node.dtype is not bool):
+        if node.op in ("less", "less_equal"):
+            gap = ops.cast(node.args[1] - node.args[0], float)
+            found[node] = ops.maximum(gap, 0.0), ops.maximum(-gap, 0.0)
+        elif node.op == "bitwise_xor" and node.args[1].is_filled_with(True):
+            found[node] = found[node.args[0]][::-1]
+        elif node.op in ("bitwise_and", "bitwise_or"):
+            flip = 1 if node.op == "bitwise_and" else -1
+            (either, both), (other_either, other_both) = (found[arg][::flip] for arg in node.args)
+            found[node] = (ops.minimum(either, other_either), both + other_both)[::flip]  # type: ignore[assignment]
+        else:
+            found[node] = constant(0.0), constant(0.0)
+    return [found[condition][0] for condition in conditions]

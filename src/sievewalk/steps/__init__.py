@@ -1,0 +1,1 @@
+"""The moves of a Markov chain: one short file a method, and the few things that they share."""

@@ -1,0 +1,160 @@
+"""A block: the coordinates that one move updates, and the part of the density that involves them."""
+
+import copy
+from functools import cached_property
+
+import numpy as np
+
+from sievewalk.graph import Array, Node, arrays, constant, ops
+from sievewalk.graph.dependence import NONE
+from sievewalk.graph.derivatives import gradient
+from sievewalk.graph.node import broadcast
+from sievewalk.graph.work import work
+from sievewalk.steps.posterior import Piece, Position, Posterior, combine, smooth_part
+
+# Terms up to this size share one scatter: a Python loop over groups makes thousands of them.
+_SMALL_TERM = 4
+
+
+class Block:
+    """Units of equally many coordinates: `numbers` has one row a unit.
+
+    Either the units are independent given everything else, and a move updates all of them at once, or
+    the block is `sequential`, and a move is applied to one `unit` after another. A move need not know
+    which: it works on arrays of `shape`, which is (units at once, width).
+    """
+
+    def __init__(self, posterior: Posterior, numbers: Array, *, sequential: bool = False) -> None:
+        self.posterior, self.numbers = posterior, numbers
+        self.units, self.width = numbers.shape
+        self.sequential = sequential and self.units > 1
+        self.shape = (1 if self.sequential else self.units, self.width)
+        self.names = posterior.names_of(numbers)
+        self.pieces = posterior.pieces_with(numbers)
+        self._slots = np.full(posterior.size + 1, NONE)  # the last is for NONE itself
+        self._slots[numbers] = np.arange(numbers.size).reshape(numbers.shape)
+        self._turn: Node | None = None
+
+    def unit(self, turn: Node) -> "Block":
+        """A sequential block, at the unit whose turn it is."""
+        block = copy.copy(self)
+        block._turn = turn
+        return block
+
+    @property
+    def written(self) -> list[str]:
+        """The parameters that `write` changes."""
+        return self.names
+
+    def describe(self) -> str:
+        names = []
+        for name in self.names:
+            own = self.posterior.numbers[name].ravel()
+            inside = np.flatnonzero(self._slots[own] != NONE)
+            listed = ", ".join(map(str, inside[:3])) + ", ..." * (len(inside) > 3)
+            names.append(name if len(inside) == len(own) else f"{name}[{listed}]")
+        what = "entries" if self.width == 1 else f"rows of {self.width}"
+        how = (
+            f" ({self.units:,} {what} {'in turn' if self.sequential else 'at once'})"
+            if self.units > 1
+            else ""
+        )
+        return ", ".join(names) + how
+
+    def read(self, position: Position) -> Node:
+        """The block's entries of any arrays shaped like the free coordinates."""
+        places = constant(np.searchsorted(self.posterior.numbers_of(self.names), self.numbers))
+        flat = arrays.flatten([position[name] for name in self.names])
+        return arrays.gather(flat, [places if self._turn is None else places[self._turn][None]])
+
+    def write(self, position: Position, values: Node) -> dict[str, Node]:
+        new = dict(position)
+        for name in self.names:
+            slots = self._slots[self.posterior.numbers[name]]
+            unit, column = np.divmod(np.where(slots == NONE, slots.max(), slots), self.width)
+            if self._turn is None:
+                moved = arrays.gather(values, [unit, column])
+                new[name] = (
+                    moved if (slots != NONE).all() else ops.where(slots != NONE, moved, position[name])
+                )
+            else:
+                due = ops.equal(slots // self.width, self._turn)
+                new[name] = ops.where(due, arrays.gather(values, [0, column]), position[name])
+        return new
+
+    def choose(self, accepted: Node, proposal: Position, position: Position) -> dict[str, Node]:
+        """The proposal for each accepted unit, and the position for the others."""
+        new = dict(position)
+        for name in self.written:
+            unit = self._slots[self.posterior.numbers[name]].clip(0) // self.width if self.shape[0] > 1 else 0
+            new[name] = ops.where(arrays.gather(accepted, [unit]), proposal[name], position[name])
+        return new
+
+    @cached_property
+    def parts(self) -> list[Node]:
+        """Expressions in the free variables that add up to each unit's log density.
+
+        What involves no other parameter stands apart, as its value outlasts the other blocks' moves.
+        """
+        if self.numbers.size == self.posterior.size and self.shape[0] == 1:
+            return [self.posterior.density]
+        ours = self.posterior.mask(self.posterior.numbers_of(self.names))
+        own = {piece for piece in self.pieces if ours[self.posterior.involved[piece]].all()}
+        groups = [[piece for piece in self.pieces if (piece in own) is side] for side in (True, False)]
+        return [combine(group) if self.shape[0] == 1 else self._by_unit(group) for group in groups if group]
+
+    def _by_unit(self, pieces: list[Piece]) -> Node:
+        terms = self._shares([piece for piece in pieces if not piece.is_wall])
+        walls = self._shares([piece for piece in pieces if piece.is_wall])
+        return ops.where(walls > 0, -np.inf, terms)
+
+    def _shares(self, pieces: list[Piece]) -> Node:
+        """The sum of the entries that each unit owns. No entry involves two units."""
+        total = broadcast(0.0, (self.units,))
+        small: list[tuple[Node, Node]] = []
+        for piece in pieces:
+            owners = np.array(NONE)
+            for lists in self.posterior.reaches[piece].local:
+                owners = np.maximum(owners, self._slots[lists].max(axis=-1) // self.width)
+            entries = ops.cast(piece.entries, float)
+            if owners.size == 1:
+                entries, owners = ops.cast(piece.total, float), owners.reshape(())
+            elif (owners == NONE).any():
+                owned = np.broadcast_to(owners, entries.shape) != NONE
+                entries, owners = entries[owned], np.broadcast_to(owners, entries.shape)[owned]
+            factor = piece.factor if owners.ndim else 1.0
+            if entries.size <= _SMALL_TERM:
+                small.append((factor * entries, broadcast(owners, entries.shape)))
+            else:
+                total = total + factor * arrays.scatter_add(entries, [owners], total.shape)
+        if small:
+            entries, units = (arrays.flatten(each) for each in zip(*small, strict=True))
+            total = total + arrays.scatter_add(entries, [units], total.shape)
+        return total
+
+    def log_density(self, position: Position) -> Node:
+        """Each unit's conditional log density, up to terms that do not involve it."""
+        return sum(self.posterior.at(self.parts, position), broadcast(0.0, self.shape[:1]))
+
+    @cached_property
+    def slopes(self) -> list[Node]:
+        """The gradient for each of `names`, walls aside. Raises NotDifferentiableError."""
+        return gradient(smooth_part(self.pieces), [self.posterior.free[name] for name in self.names])
+
+    def gradient(self, position: Position) -> Node:
+        return self.read(dict(zip(self.names, self.posterior.at(self.slopes, position), strict=True)))
+
+    def log_jacobian(self, position: Position) -> Node:
+        """For each unit, the log density in free coordinates less that on the natural scale."""
+        supports = self.posterior.supports
+        each = {name: supports[name].constrain(position[name]).log_jacobian for name in self.names}
+        if self.shape[0] == 1:
+            return sum((arrays.total(node) for node in each.values()), broadcast(0.0, (1,)))
+        return arrays.total(
+            self.read({name: broadcast(each[name], position[name].shape) for name in each}), -1
+        )
+
+    @cached_property
+    def work(self) -> float:
+        """Of evaluating every unit's density once."""
+        return work(self.parts) * (self.units if self.sequential else 1)

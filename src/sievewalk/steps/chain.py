@@ -1,0 +1,86 @@
+"""A chain's state while one sweep is being recorded, and the one rule for accepting a proposal."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sievewalk.graph import Node, Operand, arrays, constant, loops, ops
+from sievewalk.graph.loops import Output
+from sievewalk.graph.node import broadcast
+from sievewalk.graph.random import Stream
+from sievewalk.steps.block import Block
+from sievewalk.steps.posterior import Position, Posterior
+
+
+class Chain:
+    """Moves read and replace `position`, and draw from `stream`. `sweep` counts sweeps, alike in all chains.
+
+    A density is remembered together with the very nodes of its position, so it cannot go stale.
+    """
+
+    def __init__(self, posterior: Posterior, position: Position, stream: Stream, sweep: Node) -> None:
+        self.posterior, self.position, self.stream, self.sweep = posterior, dict(position), stream, sweep
+        self.nan_count = constant(0.0)
+        self._known: dict[tuple[Node, ...], Node] = {}
+        self._names: dict[Node, list[str]] = {}
+
+    def _key(self, part: Node, position: Position) -> tuple[Node, ...]:
+        if part not in self._names:
+            self._names[part] = self.posterior.names_in(part)
+        return (part, *(position[name] for name in self._names[part]))
+
+    def remember(self, parts: Iterable[Node], values: Iterable[Node]) -> None:
+        for part, value in zip(parts, values, strict=True):
+            self._known[self._key(part, self.position)] = value
+
+    def recall(self, parts: Sequence[Node]) -> list[Node]:
+        """The values of expressions in the free variables, at the present position."""
+        missing = [part for part in parts if self._key(part, self.position) not in self._known]
+        self.remember(missing, self.posterior.at(missing, self.position))
+        return [self._known[self._key(part, self.position)] for part in parts]
+
+    def log_density(self, block: Block) -> Node:
+        """Each unit's conditional log density at the present position."""
+        return sum(self.recall(block.parts), broadcast(0.0, block.shape[:1]))
+
+    def metropolis(self, block: Block, values: Node, log_hastings: Operand = 0.0) -> tuple[Node, Node]:
+        """Accept or reject each unit's proposed values. Returns which were accepted, and the log ratios.
+
+        `log_hastings` is log q(old | new) - log q(new | old), in free coordinates. Hastings (1970).
+        """
+        proposal = block.write(self.position, values)
+        old, new = self.recall(block.parts), self.posterior.at(block.parts, proposal)
+        proposed = sum(new, broadcast(0.0, block.shape[:1]))
+        log_ratio = proposed - self.log_density(block) + log_hastings
+        accepted = ops.log(self.stream.uniform(block.shape[:1])) < log_ratio  # false if NaN
+        self.nan_count = self.nan_count + arrays.total(ops.cast(ops.isnan(proposed), float))
+        self.position = block.choose(accepted, proposal, self.position)
+        pairs = zip(new, old, strict=True)
+        self.remember(block.parts, [ops.where(arrays.reshape(accepted, a.shape), a, b) for a, b in pairs])
+        return accepted, log_ratio
+
+    def scan(
+        self, step: Callable[[Node], Output], length: int, names: Sequence[str], parts: Sequence[Node]
+    ) -> Output:
+        """Run `step(turn)` in a loop that changes only these parameters, and keeps these densities up to date."""
+
+        def state() -> Any:
+            return (
+                [self.position[name] for name in names],
+                self.stream.words,
+                self.nan_count,
+                self.recall(parts),
+            )
+
+        def restore(saved: Any) -> None:
+            moved, self.stream.words, self.nan_count, values = saved
+            self.position = self.position | dict(zip(names, moved, strict=True))
+            self.remember(parts, values)
+
+        def turn(counter: Node, saved: Any) -> tuple[Any, Output]:
+            restore(saved)
+            output = step(counter)
+            return state(), output
+
+        final, outputs = loops.scan(turn, state(), length)
+        restore(final)
+        return outputs
