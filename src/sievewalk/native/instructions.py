@@ -69,7 +69,8 @@ INSTRUCTIONS: dict[str, Rule] = {
     "bits_float": lambda code, x: code.convert("bitcast", x, float),
 }
 
-_SAME_IN_C = "cbrt ceil copysign cos cosh exp exp2 expm1 fmod hypot log log10 log1p log2 nextafter rint sin sinh tan tanh trunc"
+_SAME_IN_C = """cbrt ceil copysign cos cosh exp exp2 expm1 fmod hypot log log10 log1p log2 nextafter rint
+    sin sinh tan tanh trunc"""
 _C_NAMES = {name: name for name in _SAME_IN_C.split()} | {"power": "pow"}
 _C_NAMES |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
 

@@ -106,7 +106,8 @@ class Drawing:
         return verdict
 
     def fit(self, verdict: Verdict | None = None) -> Fit:
-        plan, acceptance = [], {}
+        plan: list[str] = []
+        acceptance: dict[str, float] = {}
         for move, rates in zip(self.chains.moves, self.chains.rates(), strict=True):
             label = move.label if move.label not in acceptance else f"{move.label} ({len(plan) + 1})"
             acceptance[label] = rate = float(rates["accepted"].mean())

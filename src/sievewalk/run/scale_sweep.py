@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_DEFAULTS = {"draws": 15_000, "warmup": 5_000}
+_DEFAULTS: dict[str, Any] = {"draws": 15_000, "warmup": 5_000}
 # Chains that disagree by more than this R-hat have not crossed the density, and their efficiency is noise.
 _STUCK_R_HAT = 1.1
 
@@ -97,7 +97,7 @@ def scale_sweep(
     ]
     if not steps or any(step.scale is None for step in steps):
         raise ModelError(f"scales must list at least one positive number, not {scales!r}.")
-    options = _DEFAULTS | sample_options | {"rng": seed_sequence(sample_options.get("rng"))}
+    options: dict[str, Any] = _DEFAULTS | sample_options | {"rng": seed_sequence(sample_options.get("rng"))}
     rows = []
     for step in steps:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

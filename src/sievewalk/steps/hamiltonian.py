@@ -66,7 +66,7 @@ class Hamiltonian(Move):
         width, precision = self.block.width, survey.modes[0].precision
         dearer = 1 + 2 * width * self.block.numbers.size / self.step_work
         if width <= 32 or width > WIDEST_DENSE or precision is None:
-            return width <= 32 or (width <= 200 and dearer < 2)
+            return bool(width <= 32 or (width <= 200 and dearer < 2))
         covariance = np.linalg.inv(precision[np.ix_(self.block.numbers[0], self.block.numbers[0])])
         scales = np.sqrt(covariance.diagonal())
         axes = np.linalg.eigvalsh(covariance / np.outer(scales, scales))
