@@ -1,0 +1,49 @@
+from .errors import (
+    ConvergenceError,
+    ConvergenceWarning,
+    EnvelopeError,
+    ImproperError,
+    ModelError,
+    SamplingError,
+)
+from .exact.posterior import sample_exact
+from .exact.sampler import RejectionSampler
+from .model import Model
+from .results.efficiency import num_eff
+from .results.files import load
+from .results.fit import Fit
+from .run.sampling import sample
+from .run.scale_sweep import scale_sweep
+from .steps.hamiltonian import HMC
+from .steps.independence import Independence
+from .steps.random_walk import RandomWalk
+from .supports import Covariance, Integer, Interval, Ordered, Positive, Real, Simplex
+from .trace import scan
+
+__all__ = [
+    "HMC",
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "Covariance",
+    "EnvelopeError",
+    "Fit",
+    "ImproperError",
+    "Independence",
+    "Integer",
+    "Interval",
+    "Model",
+    "ModelError",
+    "Ordered",
+    "Positive",
+    "RandomWalk",
+    "Real",
+    "RejectionSampler",
+    "SamplingError",
+    "Simplex",
+    "load",
+    "num_eff",
+    "sample",
+    "sample_exact",
+    "scale_sweep",
+    "scan",
+]
