@@ -31,6 +31,7 @@ class Caller:
         self, function: Callable[..., Any], names: Sequence[str], *, may_spread: bool = False
     ) -> None:
         self.function, self.names, self.may_spread = function, list(names), may_spread
+        self.notice: str | None = None  # printed once, when a sampler begins to call
         self._lock = threading.RLock()  # the user's code may not be safe for threads
         self._seconds, self._batches = 0.0, 0
         self._workers: _Workers | None = None
@@ -58,6 +59,9 @@ class Caller:
             if values is not None:
                 return [values]
         with self._lock:
+            if self.notice and (self._batches or len(batches[0]) > 1):
+                print(self.notice, file=sys.stderr)
+                self.notice = None
             started = time.perf_counter()
             values = self.here(*batches)
             self._seconds += time.perf_counter() - started

@@ -53,6 +53,7 @@ class Kernel:
             if isinstance(error.__cause__, NoResult):
                 raise ModelError(slips.RETURNS_NONE) from None
             self.obstacle, self.caller.may_spread = str(error), error.repeatable
+            self.caller.notice = self.explain()
             self.plain = loops.callback(self.caller, list(self.variables.values()), [((), float)])[0]
 
     def _traced(self) -> Node:

@@ -19,10 +19,15 @@ from sievewalk.supports import Real
 points = np.linspace(0, 1, 6)
 
 
-def test_one_line_names_the_obstacle():
+def test_one_line_names_the_obstacle(capsys):
     model = Model(lambda x: -integrate.quad(lambda t: t * x, 0, 1)[0], x=Real())
     assert not model.compiled and model.log_density(x=3) == pytest.approx(-1.5)
     assert "test_callback.py, line" in model.explain() and "\n" not in model.explain()
+    assert not capsys.readouterr().err
+    kernel = model.snapshot()
+    for _ in range(2):
+        kernel.evaluate({"x": points})
+    assert capsys.readouterr().err == model.explain() + "\n"
 
 
 @pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])

@@ -10,6 +10,7 @@ import pytest
 from scipy import integrate, special, stats
 from tracing import source
 
+from sievewalk import RejectionSampler
 from sievewalk.errors import ModelError
 from sievewalk.model import Model
 from sievewalk.supports import Integer, Positive, Real
@@ -92,6 +93,11 @@ def test_todays_data_are_used_and_unchanged_data_are_not_compiled_again():
     assert model.snapshot() is model.snapshot()
     centre[0] = 5
     assert model.log_density(mu=1) == -4
+
+
+def test_a_wrapper_from_this_package_is_seen_through():
+    sampler = RejectionSampler(lambda x: 1.5 * math.log(x) - x, Positive())
+    assert sampler.certified
 
 
 def test_a_model_can_be_pickled_after_use():

@@ -35,7 +35,7 @@ class Store:
     def positions(self) -> Array:
         """Each entry's number in C order, laid out as the data are, so that NumPy makes the same views."""
         numbers = np.arange(math.prod(self.shape)).reshape(self.shape)
-        return np.asfortranarray(numbers) if self.data is not None and np.isfortran(self.data) else numbers
+        return np.asfortranarray(numbers) if self.data is not None and self.data.flags.fnc else numbers
 
     @property
     def is_patched(self) -> bool:

@@ -125,7 +125,7 @@ def _fill_diagonal(a: traced.Traced, val: Any) -> None:
 
 
 @dispatch.rule("numpy.copyto", always=True)
-def copy_to(dst: traced.Traced, src: Any) -> None:
+def _copy_to(dst: traced.Traced, src: Any) -> None:
     dst[...] = src
 
 

@@ -27,7 +27,7 @@ _LINEAR_IN = {
 }
 
 
-def sparse_product(rows: Array, columns: Array, entries: Array, vector: Node, length: int) -> Node:
+def _sparse_product(rows: Array, columns: Array, entries: Array, vector: Node, length: int) -> Node:
     if not entries.size:
         return arrays.scatter_add(0.0, [0], (length,))
     return arrays.scatter_add(entries * vector[columns], [rows], (length,))
@@ -52,7 +52,7 @@ def _linear(name: str, *args: Any, **kwargs: Any) -> Any:
     rows, columns = np.nonzero(matrix)
     if 2 * len(rows) > matrix.size:
         return wrap(arrays.reshape(matrix @ vector, offset.shape) + offset)
-    product = sparse_product(rows, columns, matrix[rows, columns], vector, offset.size)
+    product = _sparse_product(rows, columns, matrix[rows, columns], vector, offset.size)
     return wrap(arrays.reshape(product, offset.shape) + offset)
 
 
@@ -68,7 +68,7 @@ def _sparse_times(matrix: Any, operand: Any) -> Any:
     listed, vector = matrix.tocoo(), node_of(operand)
     if vector.shape != matrix.shape[1:]:
         refuse("a sparse matrix compiles only in a product with a vector")
-    return wrap(sparse_product(listed.row, listed.col, listed.data, vector, matrix.shape[0]))
+    return wrap(_sparse_product(listed.row, listed.col, listed.data, vector, matrix.shape[0]))
 
 
 @node_rule("scipy.signal.lfilter")

@@ -56,7 +56,8 @@ def _reducer(kind: str, *, skips_nan: bool = False) -> Callable[..., Node]:
 
 for _name, _kind in (_KINDS | {"any": "bitwise_or", "all": "bitwise_and"}).items():
     node_rule(f"numpy.{_name}")(_reducer(_kind))
-    node_rule(f"numpy.nan{_name}")(_reducer(_kind, skips_nan=True))
+for _name in "sum", "prod", "max", "min":
+    node_rule(f"numpy.nan{_name}")(_reducer(_KINDS[_name], skips_nan=True))
 
 
 @node_rule("numpy.count_nonzero")
@@ -136,7 +137,7 @@ def _reduce(ufunc: np.ufunc, array: Any, axis: Axes = 0, **options: Any) -> Any:
 
 
 @rule("numpy.ufunc.outer")
-def outer(ufunc: np.ufunc, first: Any, second: Any) -> Any:
+def _outer(ufunc: np.ufunc, first: Any, second: Any) -> Any:
     left, right = node_of(first), node_of(second)
     return wrap(apply_ufunc(ufunc, arrays.reshape(left, left.shape + (1,) * right.ndim), right))
 
