@@ -34,7 +34,7 @@ class Labelled(StandIn):
             refuse(f"a pandas object of shape {tuple(map(len, axes))} meets an array of another")
         self._array, self.axes = Traced(node), list(axes)
 
-    def as_node(self) -> Node:
+    def content(self) -> Node:
         return self._array.node
 
     def example(self) -> Any:
@@ -54,7 +54,7 @@ class Labelled(StandIn):
                 return lambda axis=None: self._reduce(short, axis if axis is not None else _no_axis())
             return functools.partial(self._reduce, short)
         if short in ("cumsum", "cumprod", "var", "std", "amax", "amin", "argmax", "argmin"):
-            if _may_be_nan(self.as_node()) or len(self.axes) > 1:
+            if _may_be_nan(self.content()) or len(self.axes) > 1:
                 refuse(f"pandas skips NaN in {short}; use .to_numpy()")
             if short.startswith("cum"):
                 return lambda: Labelled(node_of(getattr(self._array, short)()), self.axes)
@@ -62,7 +62,7 @@ class Labelled(StandIn):
 
     @guarded
     def _reduce(self, name: str, axis: Any = 0, skipna: bool = True) -> Any:
-        axis, node = {"index": 0, "columns": 1}.get(axis, axis), self.as_node()
+        axis, node = {"index": 0, "columns": 1}.get(axis, axis), self.content()
         if name in ("any", "all") or not skipna or not _may_be_nan(node):
             result = node_of(getattr(np, name)(self._array, axis))
         elif name == "sum" and not _may_be_nan(node, scalars=False):  # all entries are NaN, or none
@@ -74,7 +74,7 @@ class Labelled(StandIn):
     @guarded
     def _moved(self, move: Callable[[Any], Any]) -> Any:
         numbers = move(self.example())
-        picked = arrays.gather(arrays.ravel(self.as_node()), [np.asarray(numbers)])
+        picked = arrays.gather(arrays.ravel(self.content()), [np.asarray(numbers)])
         return Labelled(picked, numbers.axes) if picked.shape else wrap(picked)
 
     def __getitem__(self, key: Any) -> Any:
@@ -103,7 +103,7 @@ class Labelled(StandIn):
         if name == "cumsum":
             return self.own_rule(name)
         if name in ("values", "iloc", "to_numpy"):
-            values = Traced(self.as_node())
+            values = Traced(self.content())
             values.store.locked = "the values of a pandas object are written to; copy them first"
             if name == "iloc":
                 return _Positions(self)

@@ -36,6 +36,10 @@ class StandIn:
         """What it stands for."""
         refuse("a value that depends on a parameter is used where only a fixed one can be compiled")
 
+    def content(self) -> Any:
+        """Its node, or the real value from which to make one."""
+        return self.real_value()
+
     def example(self) -> Any:
         """A real object of the type that it stands for."""
         return self.real_value()

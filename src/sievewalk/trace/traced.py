@@ -51,7 +51,7 @@ class Traced(StandIn):
             return self._store.whole()
         return self.moved(lambda array: array)
 
-    def as_node(self) -> Node:
+    def content(self) -> Node:
         return self.node
 
     def example(self) -> Any:
@@ -213,7 +213,7 @@ def known(value: Any) -> Any:
 def node_of(value: Any) -> Node:
     """The node for a traced value, a number, an array, a pandas object, or nested lists of these."""
     if isinstance(value, StandIn):
-        return value.as_node() if hasattr(type(value), "as_node") else node_of(value.real_value())
+        return node_of(value.content())
     if isinstance(value, Node):
         return value
     if isinstance(value, list | tuple):
