@@ -14,9 +14,11 @@ from .results.files import load
 from .results.fit import Fit
 from .run.sampling import sample
 from .run.scale_sweep import scale_sweep
+from .steps.gibbs import Gibbs
 from .steps.hamiltonian import HMC
 from .steps.independence import Independence
 from .steps.random_walk import RandomWalk
+from .steps.slice import Slice
 from .supports import Covariance, Integer, Interval, Ordered, Positive, Real, Simplex
 from .trace import scan
 
@@ -27,6 +29,7 @@ __all__ = [
     "Covariance",
     "EnvelopeError",
     "Fit",
+    "Gibbs",
     "ImproperError",
     "Independence",
     "Integer",
@@ -40,6 +43,7 @@ __all__ = [
     "RejectionSampler",
     "SamplingError",
     "Simplex",
+    "Slice",
     "load",
     "num_eff",
     "sample",

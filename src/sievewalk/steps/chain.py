@@ -1,10 +1,11 @@
 """A chain's state while one sweep is being recorded, and the one rule for accepting a proposal."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sievewalk.graph import Node, Operand, arrays, constant, loops, ops
-from sievewalk.graph.loops import Output
+from sievewalk.graph.loops import Output, State
 from sievewalk.graph.node import broadcast
 from sievewalk.graph.random import Stream
 from sievewalk.steps.block import Block
@@ -41,6 +42,33 @@ class Chain:
     def log_density(self, block: Block) -> Node:
         """Each unit's conditional log density at the present position."""
         return sum(self.recall(block.parts), broadcast(0.0, block.shape[:1]))
+
+    def try_values(self, block: Block, values: Node) -> Node:
+        """Each unit's conditional log density at other values. NaN is counted, and becomes zero density."""
+        found = block.log_density(block.write(self.position, values))
+        self.nan_count = self.nan_count + arrays.total(ops.cast(ops.isnan(found), float))
+        return ops.where(ops.isnan(found), -math.inf, found)
+
+    def repeat(
+        self,
+        step: Callable[[Node, State], State],
+        state: State,
+        times: Operand,
+        proceed: Callable[[State], Node] | None = None,
+    ) -> State:
+        """Loop a step that draws and tries values but does not move, stopping early unless `proceed(state)`."""
+
+        def counted(counter: Node, old: tuple[State, Node]) -> tuple[State, Node]:
+            self.nan_count = old[1]
+            return step(counter, old[0]), self.nan_count
+
+        both = (state, self.nan_count)
+        state, self.nan_count = (
+            self.stream.repeat_while(lambda old: proceed(old[0]), counted, both, times)
+            if proceed
+            else self.stream.repeat(counted, both, times)
+        )
+        return state
 
     def metropolis(self, block: Block, values: Node, log_hastings: Operand = 0.0) -> tuple[Node, Node]:
         """Accept or reject each unit's proposed values. Returns which were accepted, and the log ratios.
