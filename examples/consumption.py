@@ -21,7 +21,7 @@ def log_posterior(beta, a, b):
 model = sw.Model(log_posterior, beta=sw.Interval(0, 1), a=sw.Interval(0.1, 100), b=sw.Interval(0.1, 100))
 fit = sw.sample(model, [sw.RandomWalk("a"), sw.RandomWalk("b"), sw.RandomWalk("beta")], draws=20_000, rng=1)
 least_squares = income @ consumption / (income @ income)
-print(f"{fit}\n\nLeast squares gives beta = {least_squares:.5f}.")
+print(f"{fit}\n\n{fit.summary()}\n\nLeast squares gives beta = {least_squares:.5f}.")
 
 Path("plots").mkdir(exist_ok=True)
-fit.plot(truth={"beta": least_squares}).savefig("plots/consumption.png")
+fit.plot().savefig("plots/consumption.png")

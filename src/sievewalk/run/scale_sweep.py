@@ -65,7 +65,7 @@ class ScaleSweep:
             axes.scatter(
                 table["scale"], table[column], c=np.where(table["mixed"], BLUE, "white"), edgecolors=BLUE
             )
-            axes.set(xlabel="scale", ylabel=column, ylim=(0, None))
+            axes.set(xlabel="scale", ylabel=column, ylim=(0, 1.1 * table[column].max() or 1))
             if table["mixed"].any():
                 axes.axvline(self.best, color=VERMILION, linestyle="--")
         figure.suptitle(
