@@ -6,6 +6,7 @@ import numpy as np
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
+from sievewalk.graph.node import ancestry
 from sievewalk.run.candidates import candidates
 from sievewalk.run.chains import Chains, Run
 from sievewalk.run.warmup import FIRST_WINDOW, Warmup
@@ -14,8 +15,9 @@ from sievewalk.steps.geometry import Survey
 from sievewalk.steps.posterior import Posterior
 
 _FIRST_TRIAL = 8 * FIRST_WINDOW
-# Compiling and tuning another candidate is worth while only if it could be this many times better.
-_WORTHWHILE_GAIN = 2.5
+# Another candidate is worth trying only if it could be this many times better, and if drawing the usual
+# sample with the best so far would be more work than compiling it.
+_WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.5, 20_000, 2e9, 5e6
 
 
 def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step, Array]], list[str]]:
@@ -51,9 +53,12 @@ def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: lis
     if not left:
         return Warmup(Chains(run, next(options()), survey.starts))
     trials: list[Warmup] = []
+    compiling = _COMPILING + _COMPILING_A_NODE * len(ancestry([run.posterior.density]))
     for moves in options():
         best = max(trials, key=_merit, default=None)
         if best and best.settled and not best.doubted:
+            if _USUAL_ESS < best.efficiency * compiling:
+                break
             ceiling = 1 / sum(move.work * move.repeats for move in moves)  # if every sweep gave a fresh draw
             if ceiling < _WORTHWHILE_GAIN * best.efficiency:
                 continue
@@ -64,7 +69,7 @@ def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: lis
                 Chains(run, moves, best.chains.points if best and best.settled else survey.starts)
             )
         )
-        while not trial.settled and trial.window < _FIRST_TRIAL:
+        while not trial.settled and (trial.window < _FIRST_TRIAL or trial.spent < compiling / 4):
             trial.extend()
     # One that has not settled goes on until it has had as much work as one that has.
     while waiting := [trial for trial in trials if not (trial.settled or trial.exhausted)]:

@@ -13,6 +13,8 @@ from sievewalk.steps.posterior import Posterior
 
 # Rows are recorded in a buffer of about this many entries a chain, which stays in the cache.
 _RECORD_ENTRIES = 2**14
+# A large model takes more, since what is hoisted out of the loop is computed again for each buffer.
+_FEWEST_ROWS, _MOST_RECORD_ENTRIES = 32, 2**19
 FREE = ""  # the name of the record of all free coordinates; the others are named after parameters
 
 
@@ -37,7 +39,8 @@ class Sweep:
             for start, end, shape in zip(ends, ends[1:], shapes, strict=False)
         ]
         self.first_counter = int(ends[len(self.parts)])
-        self.capacity = max(1, _RECORD_ENTRIES // (2 * posterior.size))
+        width = 2 * posterior.size
+        self.capacity = max(1, _RECORD_ENTRIES // width, min(_FEWEST_ROWS, _MOST_RECORD_ENTRIES // width))
         self.settings = [
             {name: variable(np.shape(each), float) for name, each in move.settings.items()} for move in moves
         ]
@@ -85,6 +88,7 @@ class Sweep:
         trials = len(state) * max(sweeps, 1)
         return [
             {name: totals[next(places)] / (trials * move.repeats) for name in move.tallies}
+            | {"trials": np.array(trials * move.repeats)}
             for move in self.moves
         ]
 

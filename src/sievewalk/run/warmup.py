@@ -33,7 +33,8 @@ class Warmup:
     def settled(self) -> bool:
         enough = max(_SETTLED_ESS, _SETTLED_ESS_A_CHAIN * self.chains.count)
         recorded = self.draws.shape[0] * self.draws.shape[1]
-        return self.window > FIRST_WINDOW and self.ess >= min(enough, recorded / 3)
+        content = all(move.content for move in self.chains.moves)
+        return content and self.window > FIRST_WINDOW and self.ess >= min(enough, recorded / 3)
 
     @property
     def exhausted(self) -> bool:

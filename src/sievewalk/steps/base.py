@@ -27,11 +27,13 @@ class Move(ABC):
     method: str  # in plain words, for the plan
     tallies: tuple[str, ...] = ("accepted",)
     uses_density = True  # whether it asks the chain for the block's density at the present position
+    content = True  # false while it wants another window of warm-up, however well the chains mix
     repeats = 1  # how often it is applied in each sweep
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.settings: dict[str, Array] = {}
+        self.faults: dict[str, str] = {}  # the tallies that must stay at zero, and the error for each
 
     @abstractmethod
     def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
@@ -46,8 +48,11 @@ class Move(ABC):
     def finish_learning(self) -> None:  # noqa: B027
         """Called once, before the last stretch of warm-up, in which only `adjust` is."""
 
-    def check(self, rates: Rates) -> None:  # noqa: B027
-        """Called throughout the run. Raises if the tallies show that the move cannot work."""
+    def check(self, rates: Rates) -> None:
+        """Called throughout the run. Raises if the tallies, which are means over "trials", show a fault."""
+        for tally, message in self.faults.items():
+            if rates[tally].any():
+                raise ModelError(message)
 
     def doubt(self, rates: Rates) -> str | None:
         """A reason, from the tallies of the kept draws, not to trust them however well they mix."""
@@ -65,6 +70,14 @@ class Move(ABC):
     @property
     def label(self) -> str:
         return f"{self.block.describe()}: {self.method}"
+
+
+def listed_names(name: str | tuple[str, ...]) -> tuple[str, ...]:
+    """For a step whose first argument is one name or a tuple of them."""
+    names = tuple(name) if isinstance(name, tuple | list) else (name,)
+    if not names:
+        raise ModelError("This step needs the name of a parameter, or a tuple of names.")
+    return names
 
 
 class Step(ABC):

@@ -1,14 +1,16 @@
 """A block: the coordinates that one move updates, and the part of the density that involves them."""
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, constant, ops
+from sievewalk.graph import Array, Node, arrays, constant, ops, variable
 from sievewalk.graph.dependence import NONE
 from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import broadcast
+from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.work import work
 from sievewalk.steps.posterior import Piece, Position, Posterior, combine, smooth_part
 
@@ -39,6 +41,7 @@ class Block:
         """A sequential block, at the unit whose turn it is."""
         block = copy.copy(self)
         block._turn = turn
+        vars(block).pop("_slope", None)
         return block
 
     @property
@@ -71,15 +74,14 @@ class Block:
         new = dict(position)
         for name in self.names:
             slots = self._slots[self.posterior.numbers[name]]
-            unit, column = np.divmod(np.where(slots == NONE, slots.max(), slots), self.width)
             if self._turn is None:
-                moved = arrays.gather(values, [unit, column])
-                new[name] = (
-                    moved if (slots != NONE).all() else ops.where(slots != NONE, moved, position[name])
-                )
+                # One gather from both, so that a later slice of either is seen not to involve the other.
+                kept = self.numbers.size + np.arange(slots.size).reshape(slots.shape)
+                both = arrays.flatten([values, position[name]])
+                new[name] = arrays.gather(both, [np.where(slots == NONE, kept, slots)])
             else:
                 due = ops.equal(slots // self.width, self._turn)
-                new[name] = ops.where(due, arrays.gather(values, [0, column]), position[name])
+                new[name] = ops.where(due, arrays.gather(values, [0, slots % self.width]), position[name])
         return new
 
     def choose(self, accepted: Node, proposal: Position, position: Position) -> dict[str, Node]:
@@ -132,17 +134,27 @@ class Block:
             total = total + arrays.scatter_add(entries, [units], total.shape)
         return total
 
+    def add_up(self, parts: Sequence[Node]) -> Node:
+        """Each unit's log density, from the values of `parts`."""
+        shares = (arrays.total(part) if self.shape[0] == 1 else part for part in parts)
+        return sum(shares, broadcast(0.0, self.shape[:1]))
+
     def log_density(self, position: Position) -> Node:
         """Each unit's conditional log density, up to terms that do not involve it."""
-        return sum(self.posterior.at(self.parts, position), broadcast(0.0, self.shape[:1]))
+        return self.add_up(self.posterior.at(self.parts, position))
 
     @cached_property
-    def slopes(self) -> list[Node]:
-        """The gradient for each of `names`, walls aside. Raises NotDifferentiableError."""
-        return gradient(smooth_part(self.pieces), [self.posterior.free[name] for name in self.names])
+    def _slope(self) -> tuple[Node, Node]:
+        """A variable for the block's values, and the gradient in it."""
+        values = variable(self.shape)
+        (density,) = self.posterior.at([smooth_part(self.pieces)], self.write(self.posterior.free, values))
+        return values, gradient(density, [values])[0]
 
-    def gradient(self, position: Position) -> Node:
-        return self.read(dict(zip(self.names, self.posterior.at(self.slopes, position), strict=True)))
+    def gradient(self, position: Position, values: Node) -> Node:
+        """Of the log density, walls aside, if the block had these values. Raises NotDifferentiableError."""
+        name, slope = self._slope
+        given = {self.posterior.free[each]: node for each, node in position.items()}
+        return substitute([slope], given | {name: values})[0]
 
     def log_jacobian(self, position: Position) -> Node:
         """For each unit, the log density in free coordinates less that on the natural scale."""

@@ -11,6 +11,9 @@ from sievewalk.graph.random import Stream
 from sievewalk.steps.block import Block
 from sievewalk.steps.posterior import Position, Posterior
 
+CROWD = 32  # of units that move at once, and so wait for the slowest
+_PATIENT_EVERY = 8  # a power of two
+
 
 class Chain:
     """Moves read and replace `position`, and draw from `stream`. `sweep` counts sweeps, alike in all chains.
@@ -41,7 +44,7 @@ class Chain:
 
     def log_density(self, block: Block) -> Node:
         """Each unit's conditional log density at the present position."""
-        return sum(self.recall(block.parts), broadcast(0.0, block.shape[:1]))
+        return block.add_up(self.recall(block.parts))
 
     def try_values(self, block: Block, values: Node) -> Node:
         """Each unit's conditional log density at other values. NaN is counted, and becomes zero density."""
@@ -70,6 +73,11 @@ class Chain:
         )
         return state
 
+    def waits_for(self, unfinished: Node) -> Node:
+        """Whether a search should go on. In most sweeps a crowd leaves its last few, to keep the cost linear."""
+        stragglers = ops.where(self.sweep & (_PATIENT_EVERY - 1), unfinished.size // CROWD, 0)
+        return arrays.total(unfinished) > stragglers
+
     def metropolis(self, block: Block, values: Node, log_hastings: Operand = 0.0) -> tuple[Node, Node]:
         """Accept or reject each unit's proposed values. Returns which were accepted, and the log ratios.
 
@@ -77,13 +85,13 @@ class Chain:
         """
         proposal = block.write(self.position, values)
         old, new = self.recall(block.parts), self.posterior.at(block.parts, proposal)
-        proposed = sum(new, broadcast(0.0, block.shape[:1]))
+        proposed = block.add_up(new)
         log_ratio = proposed - self.log_density(block) + log_hastings
         accepted = ops.log(self.stream.uniform(block.shape[:1])) < log_ratio  # false if NaN
         self.nan_count = self.nan_count + arrays.total(ops.cast(ops.isnan(proposed), float))
         self.position = block.choose(accepted, proposal, self.position)
-        pairs = zip(new, old, strict=True)
-        self.remember(block.parts, [ops.where(arrays.reshape(accepted, a.shape), a, b) for a, b in pairs])
+        pairs, taken = zip(new, old, strict=True), accepted[0] if accepted.size == 1 else accepted
+        self.remember(block.parts, [ops.where(taken, a, b) for a, b in pairs])
         return accepted, log_ratio
 
     def scan(

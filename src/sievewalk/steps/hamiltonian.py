@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, arrays, loops, ops
+from sievewalk.graph import Array, Node, arrays, loops, ops, variable
 from sievewalk.graph.derivatives import NotDifferentiableError
 from sievewalk.graph.work import work
 from sievewalk.steps.base import Move, Nodes, Rates, Step
@@ -24,7 +24,8 @@ _LONGEST_PATH, _SHORTEST_SHARE = 2.2, 0.3
 _MOST_STEPS = 1000
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _DIVERGENT_ENERGY = 1000  # as in Stan
-_TOLERATED_DIVERGENCES, _ALARMING_DIVERGENCES = 0.002, 0.01
+# Divergences raise the target acceptance rate, until it passes the highest. If many remain, the run fails.
+_TOLERATED_DIVERGENCES, _ALARMING_DIVERGENCES, _HIGHEST_TARGET = 0.002, 0.01, 0.96
 
 
 class HMC(Step):
@@ -48,16 +49,16 @@ class Hamiltonian(Move):
 
     def __init__(self, block: Block, survey: Survey) -> None:
         super().__init__(block)
-        self.step_work = (
-            work(block.slopes) * (block.units if block.sequential else 1) + 6 * block.numbers.size
-        )
+        slope = block.gradient(block.posterior.free, variable(block.shape))
+        self.step_work = work([slope]) * (block.units if block.sequential else 1) + 6 * block.numbers.size
         self.shape = survey.modes[0].ellipsoid(block.numbers, dense=self._prefers_dense(survey))
         self.step_work += 2 * self.shape.factor.size
         # Given other blocks, the density is narrower than the draws show, and a long path would be wasted.
         self.most_steps = (
             _MOST_STEPS if block.width == block.posterior.size else min(2 + block.width // 2, 128)
         )
-        self.target, self.spread, self.reach, self._diverging = 0.8, 1.0, 1.0, False
+        self.target, self.spread, self.reach = 0.8, 1.0, 1.0
+        self._divergences: list[float] = []  # in this window's rounds, once the steps are about right
         self.settings = {"size": np.full(block.units, block.width**-0.25), "factor": self.shape.factor}
         self._set_steps()
 
@@ -82,7 +83,7 @@ class Hamiltonian(Move):
 
         def leapfrog(counter: Node, state: tuple[Node, Node]) -> tuple[Node, Node]:
             shift, momentum = state
-            slope = block.gradient(block.write(chain.position, start + stretch(factor, shift)))
+            slope = block.gradient(chain.position, start + stretch(factor, shift))
             momentum = momentum + size * stretch(factor, slope, transposed=True)
             return shift + size * momentum, momentum
 
@@ -106,9 +107,8 @@ class Hamiltonian(Move):
         factor = np.where(abs(np.log(factor)) < 0.4, factor**0.5, factor)
         self.reach = min(1.0, self.reach * float(step_correction(1 - rates["walled"].mean(), 0.6)))
         self.settings["size"] = (self.settings["size"] * factor).clip(1e-150, 1e150)
-        self._diverging = (
-            rates["divergent"].mean() > _TOLERATED_DIVERGENCES and accurate.mean() > self.target - 0.1
-        )
+        if accurate.mean() > self.target - 0.15:
+            self._divergences.append(rates["divergent"].mean())
         if self.reach < 1:
             self.settings["size"] = self.settings["size"].clip(max=_LONGEST_PATH * self.reach * self.spread)
         self._set_steps()
@@ -121,8 +121,10 @@ class Hamiltonian(Move):
             0.1, 10
         )
         self.spread = _longest_axis(self.shape.whiten(own)[0]) if self.block.units == 1 else 1.0
-        if self._diverging:
-            self.target = min(0.97, (1 + self.target) / 2)
+        self.content = (
+            self.target > _HIGHEST_TARGET or np.mean(self._divergences or 0) <= _TOLERATED_DIVERGENCES
+        )
+        self.target, self._divergences = self.target if self.content else (1 + self.target) / 2, []
         self._set_steps()
 
     def _set_steps(self) -> None:

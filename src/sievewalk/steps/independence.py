@@ -18,6 +18,8 @@ from sievewalk.steps.posterior import Posterior
 
 _CAUCHY_SHARE, _WALK_SHARE, _LEAST_WEIGHT = 0.04, 0.06, 0.01
 _WALK_SCALE = 1.7  # over sqrt(d); less than the usual 2.38, as it is not tuned
+_GOOD_ACCEPTANCE, _MANY_DRAWS = 0.72, 3000
+_MOST_COMPONENTS, _WORK_OF_A_MIXTURE, _DEGREES_OF_A_PIECE = 6, 2000, 6.0
 _DEGREES = 2.0 ** np.arange(0, 12.5, 0.5)
 
 
@@ -41,13 +43,18 @@ class FittedIndependence(Move):
 
     method = "independence Metropolis"
 
-    def __init__(self, block: Block, survey: Survey) -> None:
+    def __init__(self, block: Block, survey: Survey, *, splitting: bool = False) -> None:
         super().__init__(block)
         self.components = [
             mode.ellipsoid(block.numbers, dense=block.width <= WIDEST_DENSE) for mode in survey.modes
         ]
         masses = np.array([mode.log_mass for mode in survey.modes])
         self.degrees = 10.0 + 2 * block.width
+        self.modes = len(self.components)
+        # Room for splitting one mode into several components, where evaluating them is cheap beside the kernel.
+        splitting |= block.work > _WORK_OF_A_MIXTURE
+        self.room = max(self.modes, _MOST_COMPONENTS if splitting and block.width <= 20 else 1)
+        self._acceptance: list[float] = []
         self._publish(np.exp(masses - masses.max()))
 
     def _publish(self, masses: Array) -> None:
@@ -65,6 +72,17 @@ class FittedIndependence(Move):
             "log_heights": self.log_heights[:, None] + constants + np.log([1 - _CAUCHY_SHARE, _CAUCHY_SHARE]),
             "degrees": np.array([self.degrees, 1.0]),
         }
+        spare = self.room - len(weights)
+        for name, fill in {
+            "centres": 0,
+            "factors": 0,
+            "inverses": 0,
+            "thresholds": 2,
+            "log_heights": -np.inf,
+        }.items():
+            settings[name] = np.concatenate(
+                [settings[name], np.full((spare, *settings[name].shape[1:]), fill)]
+            )
         self.settings = {name: values[None] for name, values in settings.items()}
 
     def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
@@ -87,25 +105,58 @@ class FittedIndependence(Move):
         )
         return {"accepted": accepted}
 
+    def adjust(self, rates: Rates) -> None:
+        self._acceptance.append(rates["accepted"].mean())
+
     def learn(self, draws: Array) -> None:
-        """Two rounds of the EM algorithm of Peel and McLachlan (2000)."""
+        """A poor fit needs many draws to show its faults, and gets more components as they allow."""
         own, width = draws.reshape(-1, draws.shape[2])[:, self.block.numbers], self.block.width
-        for _ in range(2):
-            with np.errstate(over="ignore"):
-                distances = np.array(
-                    [(each.whiten(own)[0] ** 2).sum(axis=1) for each in self.components]
-                ).clip(max=1e300)
-            logs = self.log_heights[:, None] - (self.degrees + width) / 2 * np.log1p(distances / self.degrees)
-            shares = np.exp(logs - np.logaddexp.reduce(logs))
+        poor = bool(self._acceptance) and np.mean(self._acceptance) < _GOOD_ACCEPTANCE
+        distinct = 1 + int((own[1:, 0, 0] != own[:-1, 0, 0]).sum())
+        wanted = min(self.room, distinct // (20 + 6 * width + width**2)) if poor else 0
+        self.content, self._acceptance = not poor or len(own) >= _MANY_DRAWS, []
+        own = own[:: 1 + len(own) // max(_MANY_DRAWS, 20 * width**2)]
+        shares = self._improve(own)
+        while len(self.components) < wanted:
+            self._split(own, shares)
+            for _ in range(3):
+                shares = self._improve(own)
+        self._improve(own)
+
+    def _improve(self, draws: Array) -> Array:
+        """One round of the EM algorithm of Peel and McLachlan (2000). Returns each component's share of each draw."""
+        width = self.block.width
+        with np.errstate(over="ignore"):
+            distances = np.array([(each.whiten(draws)[0] ** 2).sum(axis=1) for each in self.components]).clip(
+                max=1e300
+            )
+        logs = self.log_heights[:, None] - (self.degrees + width) / 2 * np.log1p(distances / self.degrees)
+        shares: Array = np.exp(logs - np.logaddexp.reduce(logs))
+        if len(self.components) > self.modes:  # the pieces of a skewed mode must also cover its tails
+            self.degrees = min(self.degrees, _DEGREES_OF_A_PIECE)
+        else:
             self.degrees = _fitted_degrees(
                 np.take_along_axis(distances, shares.argmax(axis=0)[None], 0)[0], width
             )
-            weights = shares * (self.degrees + width) / (self.degrees + distances)
-            self.components = [
-                each.refit(own, weight[None]) if share.sum() > 16 else each
-                for each, share, weight in zip(self.components, shares, weights, strict=True)
-            ]
-            self._publish(shares.sum(axis=1))
+        weights = shares * (self.degrees + width) / (self.degrees + distances)
+        self.components = [
+            each.refit(draws, weight[None]) if share.sum() > 16 else each
+            for each, share, weight in zip(self.components, shares, weights, strict=True)
+        ]
+        self._publish(shares.sum(axis=1))
+        return shares
+
+    def _split(self, draws: Array, shares: Array) -> None:
+        """Add a component over the draws that the heaviest one explains worst: those far out along its skew."""
+        parent = int(shares.sum(axis=1).argmax())
+        white = self.components[parent].whiten(draws)[0].clip(-8, 8)
+        skew = shares[parent] * (white**2).sum(axis=1) @ white
+        along = white @ skew
+        far = shares[parent] * (
+            along > np.quantile(along, 0.7, weights=shares[parent], method="inverted_cdf")
+        )
+        self.components.append(self.components[parent].refit(draws, far[None] + 1e-9))
+        self._publish(np.append(shares.sum(axis=1), far.sum()))
 
     def remarks(self, rates: Rates) -> list[str]:
         count = len(self.components)
@@ -115,7 +166,7 @@ class FittedIndependence(Move):
 
     @property
     def work(self) -> float:
-        return super().work + 3 * self.settings["factors"].size + 200 * (1 + len(self.components))
+        return super().work + 3 * self.settings["factors"].size + 200 * (1 + self.room)
 
 
 def _fitted_degrees(distances: Array, width: int) -> float:

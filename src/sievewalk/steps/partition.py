@@ -5,13 +5,14 @@ at once is the chromatic sampler of Gonzalez, Low, Gretton and Guestrin (2011).
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from sievewalk.graph import Array
 from sievewalk.graph.dependence import NONE, WIDEST
 from sievewalk.steps.block import Block
-from sievewalk.steps.posterior import Posterior
+from sievewalk.steps.posterior import Piece, Posterior
 from sievewalk.supports import Box
 
 # Each colour is compiled by itself. Coordinates in further colours are visited in turn by one loop.
@@ -21,13 +22,13 @@ _MOST_COLOURS = 12
 class Neighbours:
     """The graph on some coordinates. One that is `dense` is a neighbour of all the others."""
 
-    def __init__(self, posterior: Posterior, numbers: Array) -> None:
+    def __init__(self, posterior: Posterior, numbers: Array, pieces: Sequence[Piece] | None = None) -> None:
         self.numbers = numbers
         place = np.full(posterior.size + 1, NONE)
         place[numbers] = np.arange(len(numbers))
         self.dense = np.zeros(len(numbers) + 1, bool)
         codes = [np.zeros(0, int)]
-        for piece in posterior.pieces_with(numbers):
+        for piece in pieces or posterior.pieces_with(numbers):
             reach = posterior.reaches[piece]
             self.dense[place[list(reach.wide)]] = True
             columns = [place[lists[..., at]] for lists in reach.local for at in range(lists.shape[-1])]
