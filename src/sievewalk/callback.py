@@ -14,13 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from sievewalk import forks
 from sievewalk.graph import Array
 from sievewalk.slips import as_number
 
 # Handing a batch to other processes takes about a millisecond, and starting them about a second.
 SLOW_BATCH_SECONDS = 0.004
 PATIENCE_SECONDS = 0.5
-_registry_lock = threading.Lock()
+_registry_lock = threading.RLock()
+forks.wait_for(_registry_lock)
+_callers: "weakref.WeakSet[Caller]" = weakref.WeakSet()
 _in_worker: "Caller | None" = None
 
 
@@ -35,6 +38,7 @@ class Caller:
         self._lock = threading.RLock()  # the user's code may not be safe for threads
         self._seconds, self._batches = 0.0, 0
         self._workers: _Workers | None = None
+        _callers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Caller, (self.function, self.names)
@@ -74,6 +78,14 @@ class Caller:
         return [values]
 
 
+@forks.in_child
+def _disown_threads_and_processes() -> None:
+    for caller in _callers:
+        if stop := getattr(caller._workers, "_stop", None):
+            stop.detach()
+        caller._lock, caller._workers = threading.RLock(), None
+
+
 class _Workers:
     """Processes that each get the function and its data once. They are used only after passing a trial.
 
@@ -90,7 +102,7 @@ class _Workers:
             return
         with contextlib.suppress(Exception):  # it cannot be pickled, or this process may not have children
             self._pool = loky.ProcessPoolExecutor(
-                self._count, initializer=_receive, initargs=(_pickled(caller),)
+                self._count, initializer=_receive, initargs=(pickled(caller),)
             )
             self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, kill_workers=True)
             self._trials = [self._pool.submit(_evaluate, *trial) for _ in range(self._count)]
@@ -127,7 +139,7 @@ def _is_users(module: ModuleType) -> bool:
     return path.endswith(".py") and not installed and not module.__name__.startswith("sievewalk")
 
 
-def _pickled(caller: Caller) -> bytes:
+def pickled(caller: object) -> bytes:
     """With the user's modules by value if possible: a fresh import would lose changes to their data."""
     import cloudpickle
 
@@ -152,11 +164,11 @@ def _pickled(caller: Caller) -> bytes:
     return bytes(cloudpickle.dumps(caller))
 
 
-def _receive(pickled: bytes) -> None:
+def _receive(parcel: bytes) -> None:
     global _in_worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     with contextlib.suppress(Exception):  # the trial then fails
-        _in_worker = pickle.loads(pickled)
+        _in_worker = pickle.loads(parcel)
 
 
 def _evaluate(*batches: Array) -> Array | None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from sievewalk import forks
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -19,6 +23,9 @@ Operand: TypeAlias = "Node | ArrayLike"
 COPY_LIMIT_BYTES = 2**23
 _DTYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_interning = threading.RLock()  # or two threads could each make their own node of one expression
+forks.wait_for(_interning)
+common_shape: Callable[..., Shape] = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 class Node:
@@ -28,12 +35,13 @@ class Node:
     identity (use `ops.equal`) and `>>` shifts in zeros.
     """
 
-    __slots__ = ("__weakref__", "args", "detail", "dtype", "op", "shape", "size")
+    __slots__ = ("__weakref__", "_fill", "args", "detail", "dtype", "op", "shape", "size")
     __array_ufunc__ = None  # makes `array + node` defer to the node
 
     def __init__(self, op: str, args: tuple[Node, ...], shape: Shape, dtype: type, detail: Any) -> None:
         self.op, self.args, self.shape, self.dtype, self.detail = op, args, shape, dtype, detail
         self.size: int = math.prod(shape)
+        self._fill = detail.item(0) if op == "constant" and self.size and not any(detail.strides) else None
 
     @property
     def ndim(self) -> int:
@@ -52,12 +60,7 @@ class Node:
         return data
 
     def is_filled_with(self, number: float) -> bool:
-        return (
-            self.is_constant
-            and self.size > 0
-            and not any(self.detail.strides)
-            and self.detail.flat[0] == number
-        )
+        return self._fill == number
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype.__name__}{list(self.shape)}>"
@@ -108,7 +111,8 @@ def intern(op: str, args: tuple[Node, ...], shape: Shape, dtype: type, detail: H
     key = (op, args, shape, dtype, detail)
     found = _interned.get(key)
     if found is None:
-        found = _interned[key] = Node(*key)
+        with _interning:
+            found = _interned.setdefault(key, Node(*key))
     return found
 
 
@@ -119,7 +123,18 @@ def variable(shape: Shape = (), dtype: type = float, name: Hashable = None) -> N
 
 def constant(value: ArrayLike) -> Node:
     """Data. Axes of stride zero stay so, and take no memory."""
-    data = np.asarray(value)
+    if isinstance(value, float | int):
+        return _number(value, math.copysign(1, value))
+    return _data(np.asarray(value))
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _number(value: float, sign: float) -> Node:
+    """The sign keeps 0.0 and -0.0 apart in the cache."""
+    return _data(np.asarray(value))
+
+
+def _data(data: Array) -> Node:
     dtype = _DTYPES.get(data.dtype.kind)
     if dtype is None:
         raise TypeError(f"Expected real numbers, not {data.dtype}.")
@@ -137,7 +152,8 @@ def constant(value: ArrayLike) -> Node:
         kept = (
             np.broadcast_to(kept.reshape(()) if kept.size == 1 else kept, data.shape) if data.ndim else kept
         )
-        found = _interned[key] = Node("constant", (), data.shape, dtype, kept)
+        with _interning:
+            found = _interned.setdefault(key, Node("constant", (), data.shape, dtype, kept))
     return found
 
 
@@ -158,8 +174,11 @@ def broadcast(value: Operand, shape: Shape) -> Node:
         return node
     if node.is_constant:
         return constant(np.broadcast_to(node.value, shape))
-    repeated = np.broadcast_to(np.broadcast_to(node.dtype(), node.shape), shape)  # checks the shapes
-    return intern("broadcast", (compact(node),), shape, node.dtype) if repeated.size else constant(repeated)
+    if common_shape(node.shape, shape) != shape:
+        raise ValueError(f"Cannot broadcast shape {node.shape} to {shape}.")
+    if 0 in shape:
+        return constant(np.empty(shape, node.dtype))
+    return intern("broadcast", (compact(node),), shape, node.dtype)
 
 
 def compact(node: Node) -> Node:
@@ -176,16 +195,18 @@ def ancestry(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) 
     """The roots and all that they use, each after its arguments. Does not look behind `stop` nodes."""
     ordered: list[Node] = []
     seen: set[Node] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
+    path: list[Node] = []
+    pending: list[Node | None] = [*reversed(list(roots))]
     while pending:
-        node, expanded = pending.pop()
-        if expanded:
-            ordered.append(node)
+        node = pending.pop()
+        if node is None:  # marks the end of the arguments of the last node on the path
+            ordered.append(path.pop())
         elif node not in seen:
             seen.add(node)
-            pending.append((node, True))
+            path.append(node)
+            pending.append(None)
             if stop is None or not stop(node):
-                pending += [(arg, False) for arg in reversed(node.args) if arg not in seen]
+                pending += node.args[::-1]
     return ordered
 
 

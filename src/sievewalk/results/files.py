@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from sievewalk.errors import ModelError
+from sievewalk.results import journal
 from sievewalk.results.atomic import FilePath, replacing
 from sievewalk.results.diagnostics import Verdict
 from sievewalk.results.fit import Fit
@@ -39,10 +40,11 @@ def save(fit: Fit, path: FilePath) -> None:
 
 
 def load(path: FilePath) -> Fit:
-    """Read a file written by `Fit.save`, wholly into memory."""
+    """Read a file written by `Fit.save`, or the draws so far in a checkpoint, wholly into memory."""
     try:
         with Path(path).expanduser().open("rb") as stream:
-            return _read(stream, path)
+            is_checkpoint = stream.peek().startswith(journal.SIGNATURE)
+            return journal.read_draws(stream, path) if is_checkpoint else _read(stream, path)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise ModelError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:

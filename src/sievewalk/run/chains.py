@@ -4,6 +4,7 @@ How the sweeps are cut into slices depends on the clock, and the draws do not de
 """
 
 import functools
+import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,16 +12,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from sievewalk.graph import Array, arrays, variable
+from sievewalk.graph.flat import flatten
+from sievewalk.graph.loops import Callback
 from sievewalk.graph.random import initial_words
 from sievewalk.native.program import Frame, Program
+from sievewalk.run.checkpoint import Checkpoint
 from sievewalk.run.evaluator import Evaluator
+from sievewalk.run.fingerprint import glance
+from sievewalk.run.limits import require_scratch
 from sievewalk.run.monitor import Monitor
+from sievewalk.run.remote import Job, Remote
+from sievewalk.run.stretch import Ends, Stretch, join
 from sievewalk.run.sweep import Sweep
 from sievewalk.run.workers import Workers
 from sievewalk.steps.base import Move
 from sievewalk.steps.posterior import Posterior
 
-_SLICE_SECONDS = 0.2
+# A remote slice is longer, so that the time to send it does not matter.
+_SLICE_SECONDS, _REMOTE_SLICE_SECONDS = 0.2, 1.0
+_MOST_SLICE_BYTES = 2**26
 _FIRST_SLICE_WORK = 2e7
 
 
@@ -34,6 +44,9 @@ class Run:
     monitor: Monitor
     seed: np.random.SeedSequence
     keep: list[str]
+    checkpoint: Checkpoint | None = None
+    remote: Remote | None = None
+    keeping: bool = False  # whether warm-up is over
 
 
 class Chains:
@@ -42,14 +55,13 @@ class Chains:
     def __init__(self, run: Run, moves: Sequence[Move], points: Array) -> None:
         self.run, self.moves, self.count = run, moves, len(points)
         self.sweep = sweep = Sweep(run.posterior, moves, run.keep)
-        program = Program(sweep.inputs, sweep.outputs, lanes=run.workers.lanes, shared=sweep.shared)
         self._shares = run.workers.shares(self.count)
-        self._frames = [program.frame(share.stop - share.start) for share in self._shares]
         self.words = initial_words(run.seed.spawn(1)[0].spawn(self.count))
         self.state = np.zeros((self.count, sweep.inputs[0].size))
         self.state[:, : sweep.first_counter] = np.hstack([points, self._densities(points)])
         self.sweeps = self._counted_from = 0
-        self._slice_sweeps = max(1, int(_FIRST_SLICE_WORK / self.work))
+        # The counted work that fits in a slice. What Python takes cannot be guessed.
+        self._local_work = self._remote_work = _FIRST_SLICE_WORK if run.posterior.kernel.compiled else 0.0
 
     def _densities(self, points: Array) -> Array:
         posterior, parts = self.run.posterior, self.sweep.parts
@@ -82,63 +94,105 @@ class Chains:
 
     def advance(self, records: Mapping[str, Array], thin: int) -> Iterator[int]:
         """Fill the records, each (chain, row, ...), with every `thin`th sweep. Yields the rows done so far."""
-        rows, done, owed = next(iter(records.values())).shape[1], 0, thin
-        while done < rows:
-            before = self.sweeps
-            if owed > self._slice_sweeps:
-                owed -= self._slice_sweeps
-                self._slice(1, self._slice_sweeps, {})
-            else:
-                count = 1 if owed < thin else min(rows - done, self._slice_sweeps // thin)
-                self._slice(
-                    count, owed, {name: each[:, done : done + count] for name, each in records.items()}
-                )
-                done, owed = done + count, thin
-            yield done
+        start, rows = self.sweeps, next(iter(records.values())).shape[1]
+        before = start
+        for _ in itertools.chain(self._replay(records, rows, thin), self._draw(records, start, rows, thin)):
+            yield (self.sweeps - start) // thin
             for move, rates in zip(self.moves, self.rates(), strict=True):
                 move.check(rates)
             self.run.monitor.tick(self.sweeps - before)
+            before = self.sweeps
 
-    def _slice(self, rows: int, thin: int, records: Mapping[str, Array]) -> None:
-        started, sweeps = time.perf_counter(), rows * thin
-        settings = [
-            move.settings[name]
-            for move, names in zip(self.moves, self.sweep.settings, strict=True)
-            for name in names
-        ]
-        tasks = [
-            functools.partial(
-                run_slice,
-                frame,
-                [self.state[share], self.words[share], (self.sweeps, rows, thin), *settings],
-                {2 + self.sweep.records.index(name): each[share] for name, each in records.items()},
+    def _replay(self, records: Mapping[str, Array], rows: int, thin: int) -> Iterator[None]:
+        start, checkpoint = self.sweeps, self.run.checkpoint
+        for stored in checkpoint.replay(lambda: self._signature(thin), rows * thin) if checkpoint else ():
+            done = (self.sweeps - start) // thin
+            for name, each in stored["rows"].items():
+                records[name][:, done : done + each.shape[1]] = each
+            self.state, self.words, self.sweeps = (
+                stored["state"],
+                stored["words"],
+                self.sweeps + stored["sweeps"],
             )
-            for frame, share in zip(self._frames, self._shares, strict=True)
-        ]
-        states, words = zip(*self.run.workers.run(tasks, sweeps * self.work), strict=True)
-        self.state, self.words, self.sweeps = (
-            np.concatenate(states),
-            np.concatenate(words),
-            self.sweeps + sweeps,
-        )
-        affordable = _SLICE_SECONDS * sweeps / (time.perf_counter() - started)
-        self._slice_sweeps = max(1, int(affordable))
+            self.run.monitor.restart_clock()
+            yield
 
+    def _draw(self, records: Mapping[str, Array], start: int, rows: int, thin: int) -> Iterator[None]:
+        run, end = self.run, start + rows * thin
+        most_rows = max(1, _MOST_SLICE_BYTES // sum(each[:, :1].nbytes or 1 for each in records.values()))
+        while self.sweeps < end:
+            done, behind = divmod(self.sweeps - start, thin)
+            # A short round of warm-up would take longer to send than to do.
+            worthwhile = run.keeping or (self.sweeps > 0 and (end - start) * self.work > self._local_work)
+            remote = bool(run.remote and run.remote.usable and worthwhile)
+            affordable = max(1, int((self._remote_work if remote else self._local_work) / self.work))
+            if thin - behind > affordable:
+                count, sweeps, filled = 1, affordable, {}
+            else:
+                count, sweeps = (
+                    1 if behind else min(rows - done, affordable // thin, most_rows),
+                    thin - behind,
+                )
+                filled = {name: each[:, done : done + count] for name, each in records.items()}
+            stretch = self._stretch(count, sweeps, filled)
+            if ends := self._run_remotely(stretch) if remote else self._run_here(stretch):
+                if run.checkpoint:
+                    stored = {
+                        "first_sweep": self.sweeps,
+                        "sweeps": stretch.sweeps,
+                        "thin": thin,
+                        "rows": filled,
+                    }
+                    stored |= {"signature": self._signature(thin), "kept": run.keeping}
+                    run.checkpoint.append(stored | {"state": ends[0], "words": ends[1]})
+                (self.state, self.words), self.sweeps = ends, self.sweeps + stretch.sweeps
+                yield
 
-def run_slice(frame: Frame, inputs: Sequence[object], records: Mapping[int, Array]) -> tuple[Array, Array]:
-    """Run a `Sweep` on some chains, and copy the outputs with these numbers. Returns their state and words."""
-    for number, values in enumerate(inputs):
-        frame.write(number, np.asarray(values))
-    counts, lanes, capacity = frame.inputs[2], frame.program.lanes, frame.program.outputs[2].shape[0]
-    rows = int(counts[1])
-    for start in range(0, rows, capacity):
-        counts[1] = count = min(capacity, rows - start)
-        frame.run()
-        counts[0] += count * counts[2]
-        for number in (0, 1):
-            frame.inputs[number][...] = frame.outputs[number]
-        for number, record in records.items():
-            for group, recorded in enumerate(frame.outputs[number]):
-                target = record[group * lanes : (group + 1) * lanes, start : start + count]
-                target[...] = np.moveaxis(recorded[:count], -1, 0)[: len(target)]
-    return frame.read(0), frame.read(1)
+    def _stretch(self, rows: int, thin: int, records: Mapping[str, Array]) -> Stretch:
+        outputs = {2 + self.sweep.records.index(name): each for name, each in records.items()}
+        return Stretch(self.state, self.words, self.sweeps, rows, thin, self._settings, outputs)
+
+    @property
+    def _settings(self) -> list[Array]:
+        pairs = zip(self.moves, self.sweep.settings, strict=True)
+        return [move.settings[name] for move, names in pairs for name in names]
+
+    @functools.cached_property
+    def _frames(self) -> list[Frame]:
+        """Compiled only when needed, which it is not for a replay."""
+        sweep = self.sweep
+        program = Program(sweep.inputs, sweep.outputs, lanes=self.run.workers.lanes, shared=sweep.shared)
+        require_scratch(program, self.count, len(self._shares))
+        return [program.frame(share.stop - share.start) for share in self._shares]
+
+    def _run_here(self, stretch: Stretch) -> Ends:
+        pairs = zip(self._frames, self._shares, strict=True)
+        tasks = [functools.partial(stretch.of(share).run, frame) for frame, share in pairs]
+        started, work = time.perf_counter(), stretch.sweeps * self.work
+        ends = join(self.run.workers.run(tasks, work))
+        self._local_work = _SLICE_SECONDS * work / (time.perf_counter() - started)
+        self._remote_work = max(self._remote_work, self._local_work)
+        return ends
+
+    def _run_remotely(self, stretch: Stretch) -> Ends | None:
+        if (result := self._job.run(stretch)) is None:
+            return None
+        self._remote_work = _REMOTE_SLICE_SECONDS * stretch.sweeps * self.work / result[1]
+        return result[0]
+
+    @functools.cached_property
+    def _job(self) -> Job:
+        assert self.run.remote
+        return Job(self.run.remote, self.sweep, self.count)
+
+    def _signature(self, thin: int) -> str:
+        """Stands for all that decides the next sweeps."""
+        return f"{self._digest} {self.sweeps} {thin} {glance([self.state, self.words, *self._settings])}"
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        """Of the sweep's graph and, as that cannot see into the user's Python, of a trial sweep."""
+        flat, attachments = flatten([*self.sweep.inputs, *self.sweep.outputs])
+        calls_python = any(isinstance(each, Callback) for each in attachments.values())
+        trial = self._run_here(self._stretch(1, 1, {})) if calls_python else ()
+        return f"{flat.digest[:16]} {glance(trial)}"

@@ -9,6 +9,7 @@ from sievewalk.graph.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
+from sievewalk.run.limits import require_scratch
 from sievewalk.run.monitor import Monitor
 from sievewalk.run.workers import Workers
 from sievewalk.steps.posterior import Posterior, smooth_part
@@ -32,6 +33,7 @@ class Evaluator:
         self.has_gradient = len(outputs) > 1
         flat = variable((posterior.size,), float, "flat")
         self._program = Program([flat], posterior.at(outputs, posterior.unpack(flat)), lanes=workers.lanes)
+        require_scratch(self._program, workers.lanes * workers.threads, workers.threads)
 
     def _run(self, points: Array) -> list[Array]:
         work, workers = self.posterior.work + 1, self.workers

@@ -2,13 +2,16 @@
 
 import sys
 import time
-from typing import Any
+from collections.abc import Collection
+from concurrent import futures
+from typing import Any, TypeVar
 
-_SECONDS_BEFORE_BAR = 2.0
+Result = TypeVar("Result")
+_SECONDS_BEFORE_BAR, _SECONDS_BETWEEN_LOOKS = 2.0, 0.1
 
 
-class OutOfTimeError(Exception):
-    """The run has reached `max_time`."""
+class OutOfTimeError(BaseException):
+    """The run has reached `max_time`. Like an interrupt, it must pass any `except Exception`."""
 
 
 class Monitor:
@@ -42,6 +45,20 @@ class Monitor:
             self._bar.start()
         if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], completed=self._done)
+
+    def restart_clock(self) -> None:
+        """Replaying a checkpoint does not count towards `max_time`, or a run in short turns would stall."""
+        self._started = time.monotonic()
+
+    def wait(
+        self, tasks: Collection[futures.Future[Result]], patience: float = float("inf")
+    ) -> list[futures.Future[Result]]:
+        """Those that are done, as soon as any is or patience runs out. The time limit holds meanwhile."""
+        deadline = time.monotonic() + patience
+        while not (done := [each for each in tasks if each.done()]) and time.monotonic() < deadline:
+            if not futures.wait(tasks, _SECONDS_BETWEEN_LOOKS, futures.FIRST_COMPLETED).done:
+                self.tick()
+        return done
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,22 +1,29 @@
 """`sample`: from a model to a fit."""
 
+import functools
 import numbers
+import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
 from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
 from sievewalk.graph.random import Seed, seed_sequence
 from sievewalk.model import Model
+from sievewalk.results.atomic import FilePath
 from sievewalk.results.fit import Fit
+from sievewalk.run import fingerprint
 from sievewalk.run.chains import Run
+from sievewalk.run.checkpoint import Checkpoint
 from sievewalk.run.drawing import Drawing
 from sievewalk.run.evaluator import Evaluator
-from sievewalk.run.limits import require_memory
+from sievewalk.run.limits import require_memory, require_size
 from sievewalk.run.monitor import Monitor, OutOfTimeError
 from sievewalk.run.planner import assign, plan
+from sievewalk.run.remote import Remote
 from sievewalk.run.starts import Init, survey
 from sievewalk.run.workers import Workers, usable_cores
 from sievewalk.steps.base import Step
@@ -39,6 +46,8 @@ def sample(
     max_time: float | None = None,
     rng: Seed = None,
     threads: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Draw from the model with Markov chains.
@@ -57,7 +66,10 @@ def sample(
         keep: The parameters to store and judge. All by default.
         max_time: Seconds after which to raise `ConvergenceError`.
         rng: The seed, which alone decides the draws.
-        threads: By default, one for each core.
+        threads: By default, one for each core. With `executor`, the number of tasks that the chains are split into.
+        executor: Runs the sweeps, as `distributed.Client.get_executor()` does on a cluster. The draws are the same.
+        checkpoint: A file that records the run. The same call resumes from it, and a higher `draws` or `ess`
+            extends it. `load` reads the draws that it holds.
         progress: By default, a long run shows a bar on a terminal or in a notebook.
 
     An error or interrupt that ends the run carries the draws so far as its `.fit`, or None.
@@ -78,6 +90,13 @@ def sample(
     )
     if not kept or not set(kept) <= set(model.supports):
         raise ModelError(f"keep must list some of the parameters {', '.join(model.supports)}, not {keep!r}.")
+    if executor is not None and not isinstance(executor, Executor):
+        raise ModelError(
+            f"executor must be a concurrent.futures.Executor, not {executor!r}. For Dask, give client.get_executor()."
+        )
+    if checkpoint is not None and not isinstance(checkpoint, str | os.PathLike):
+        raise ModelError(f"checkpoint must be the path of a file, not {checkpoint!r}.")
+    require_size(model.supports, chains or 1)
     seed, monitor = _seed(rng), Monitor(progress, max_time)
     posterior = Posterior(model.snapshot())
     assigned, left = assign(posterior, [steps] if isinstance(steps, Step) else list(steps or []))
@@ -86,16 +105,33 @@ def sample(
             f"init lists {len(init or [])} starts for {chains} chains. Give one a chain, or one for all."
         )
     chains = chains or (_CHAINS if posterior.kernel.compiled else _CHAINS_IN_PYTHON)
+    require_size(model.supports, chains)
     require_memory({name: model.supports[name] for name in kept}, chains * draws if draws else int(ess))
-    workers = Workers(threads or usable_cores(), chains, calls_python=not posterior.kernel.compiled)
+    workers = Workers(threads or usable_cores(), chains, monitor, calls_python=not posterior.kernel.compiled)
     drawings: list[Drawing] = []
-    with closing(monitor), closing(workers), _keeping_draws(drawings, max_time):
+    with closing(monitor), closing(workers), _keeping_draws(drawings, max_time), ExitStack() as stack:
         run = Run(posterior, Evaluator(posterior, workers, monitor), workers, monitor, seed, kept)
-        found = survey(run.evaluator, init, chains, np.random.default_rng(seed.spawn(1)[0]))
+        run.remote = None if executor is None else Remote(executor, monitor, threads)
+        if checkpoint is not None:
+            options: dict[str, object] = {
+                "steps": [step for step, _ in assigned],
+                "warmup": warmup,
+                "thin": thin,
+                "chains": chains,
+            }
+            options |= {"init": init, "keep": kept, "choice of draws or ess": draws is None}
+            run.checkpoint = Checkpoint(checkpoint, _header(run, options), any_seed=rng is None)
+            stack.callback(run.checkpoint.close)
+            run.seed = seed = np.random.SeedSequence(**run.checkpoint.header["seed"]) if rng is None else seed
+        search = functools.partial(
+            survey, run.evaluator, init, chains, np.random.default_rng(seed.spawn(1)[0])
+        )
+        found = run.checkpoint.survey(search, run.evaluator) if run.checkpoint else search()
         run.evaluator.verify(found.starts[:4], run.evaluator.values(found.starts[:4]))
         monitor.begin("Warming up", None if left else warmup)
         tuning = plan(run, found, assigned, left)
         tuning.run(warmup)
+        run.keeping = True
         automatic = thin is None and (draws is None or not assigned)
         drawings.append(
             Drawing(tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(seed)})
@@ -132,6 +168,17 @@ def _describe(seed: np.random.SeedSequence) -> str:
     return f"{seed.entropy}, spawn key {seed.spawn_key}" if seed.spawn_key else str(seed.entropy)
 
 
+def _header(run: Run, options: dict[str, object]) -> dict[str, object]:
+    supports, words = run.posterior.supports, _describe(run.seed)
+    return {
+        "origin": fingerprint.origin(),
+        "identity": fingerprint.identity(run.posterior, options | {"seed": f"{words} {run.seed.pool_size}"}),
+        "seed": run.seed.state,
+        "seed_in_words": words,
+        "labels": {name: supports[name].labels for name in run.keep if supports[name].labels},
+    }
+
+
 @contextmanager
 def _keeping_draws(drawings: list[Drawing], max_time: float | None) -> Iterator[None]:
     def so_far() -> Fit | None:
@@ -147,5 +194,7 @@ def _keeping_draws(drawings: list[Drawing], max_time: float | None) -> Iterator[
         ) from None
     except BaseException as error:
         if getattr(error, "fit", None) is None:
-            error.fit = so_far()  # type: ignore[attr-defined]
+            error.fit = fit = so_far()  # type: ignore[attr-defined]
+            if fit:
+                error.add_note("The draws so far are this exception's .fit: at a prompt, sys.last_value.fit.")
         raise

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from sievewalk.native import machine
+from sievewalk.run.monitor import Monitor
 
 Result = TypeVar("Result")
 # Handing work to another thread costs about as much as this many multiplications.
 _LEAST_SHARED_WORK = 1e6
+# Beyond this the calling thread only waits, since native code cannot answer Ctrl-C.
+_MOST_UNWATCHED_WORK = 2e8
 
 
 def usable_cores() -> int:
@@ -17,13 +20,14 @@ def usable_cores() -> int:
 
 
 class Workers:
-    def __init__(self, threads: int, chains: int, *, calls_python: bool) -> None:
+    def __init__(self, threads: int, chains: int, monitor: Monitor, *, calls_python: bool) -> None:
+        self._monitor, self._calls_python, self._interrupted = monitor, calls_python, False
         self.threads = 1 if calls_python else threads
         # Two registers' worth of lanes hides each instruction's latency. Python takes all chains in one batch.
         native = machine.host().vector_lanes
         wanted = chains if calls_python else min(chains, max(native, min(-(-chains // threads), 2 * native)))
         self.lanes = min(64, max(2, 1 << (wanted - 1).bit_length()))
-        self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "sievewalk")
+        self._pool = ThreadPoolExecutor(self.threads, "sievewalk")
 
     def shares(self, count: int) -> list[slice]:
         """Ranges of whole groups of lanes, at most one a thread."""
@@ -31,13 +35,16 @@ class Workers:
         return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
     def run(self, tasks: Sequence[Callable[[], Result]], work: float) -> list[Result]:
-        if work < _LEAST_SHARED_WORK:
+        if work < _LEAST_SHARED_WORK or self._calls_python:
             return [task() for task in tasks]
-        others = [self._pool.submit(task) for task in tasks[1:]]
-        try:
-            return [tasks[0](), *(each.result() for each in others)]
-        finally:
-            wait(others)
+        own = int(work < _MOST_UNWATCHED_WORK)
+        self._interrupted = True
+        others = [self._pool.submit(task) for task in tasks[own:]]
+        results = [task() for task in tasks[:own]]
+        results += [self._monitor.wait([each])[0].result() for each in others]
+        self._interrupted = False
+        return results
 
     def close(self) -> None:
-        self._pool.shutdown()
+        """An abandoned task ends by itself, and holds on to its memory until then."""
+        self._pool.shutdown(wait=not self._interrupted, cancel_futures=True)
