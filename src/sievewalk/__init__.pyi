@@ -9,6 +9,7 @@ from .errors import (
 from .exact.posterior import sample_exact
 from .exact.sampler import RejectionSampler
 from .model import Model
+from .regression.fitting import regress
 from .results.efficiency import num_eff
 from .results.files import load
 from .results.fit import Fit
@@ -17,7 +18,9 @@ from .run.scale_sweep import scale_sweep
 from .steps.gibbs import Gibbs
 from .steps.hamiltonian import HMC
 from .steps.independence import Independence
+from .steps.metropolis import Metropolis
 from .steps.random_walk import RandomWalk
+from .steps.reject import Reject
 from .steps.slice import Slice
 from .supports import Covariance, Integer, Interval, Ordered, Positive, Real, Simplex
 from .trace import scan
@@ -34,18 +37,21 @@ __all__ = [
     "Independence",
     "Integer",
     "Interval",
+    "Metropolis",
     "Model",
     "ModelError",
     "Ordered",
     "Positive",
     "RandomWalk",
     "Real",
+    "Reject",
     "RejectionSampler",
     "SamplingError",
     "Simplex",
     "Slice",
     "load",
     "num_eff",
+    "regress",
     "sample",
     "sample_exact",
     "scale_sweep",

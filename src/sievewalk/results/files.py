@@ -30,6 +30,7 @@ def save(fit: Fit, path: FilePath) -> None:
         "log_evidence": fit.log_evidence,
         "independent": fit.independent,
         "details": fit.details,
+        "priors": fit.priors,
         "verdict": asdict(fit.verdict),
     }
     tree.attrs = {"sievewalk_format": FORMAT_VERSION, "sievewalk_fit": json.dumps(record, default=_plain)}
@@ -78,6 +79,7 @@ def _read(stream: BinaryIO, path: FilePath) -> Fit:
         log_evidence=record["log_evidence"] and tuple(record["log_evidence"]),
         independent=record["independent"],
         details=record["details"],
+        priors=record.get("priors"),
         verdict=Verdict(**record["verdict"]),
     )
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from sievewalk.results.summary import Summary
 
 Seed = int | np.random.SeedSequence | np.random.Generator | None
+_MOST_PRIORS_SHOWN = 40
 
 
 class Plan(tuple[str, ...]):
@@ -33,11 +34,20 @@ class Plan(tuple[str, ...]):
         return "\n".join(self)
 
 
+class Priors(dict[str, str]):
+    """The prior of each row as text, printed one to a line."""
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        return "\n".join(f"{name:<{width}} ~ {text}" for name, text in self.items())
+
+
 class Fit:
     """Draws, and how they were made. `fit[name]` has the shape (chain, draw, *shape).
 
     The draws are not copied. `labels` has one label for each entry of a parameter, in C order.
     `independent` draws are exact, and so converged by construction. `details` holds the seed and such.
+    `priors` describes those of a regression.
     """
 
     def __init__(
@@ -51,6 +61,7 @@ class Fit:
         independent: bool = False,
         details: Mapping[str, str | int | float] | None = None,
         verdict: Verdict | None = None,
+        priors: Mapping[str, str] | None = None,
     ) -> None:
         self.draws = {name: np.asarray(values) for name, values in draws.items()}
         self.labels = {
@@ -63,6 +74,7 @@ class Fit:
         self.log_evidence = log_evidence
         self.independent = independent
         self.details = dict(details or {})
+        self.priors = Priors(priors or {})
         self._verdict = verdict
 
     def __getitem__(self, name: str) -> Array:
@@ -114,11 +126,7 @@ class Fit:
         A function names the parameters that it needs, earlier derived ones included. If it takes `rng`,
         it gets a Generator seeded from the `rng` given here.
         """
-        try:
-            generator = np.random.default_rng(rng)
-        except (TypeError, ValueError):
-            raise ModelError(f"rng must be a seed, a Generator or None, not {rng!r}.") from None
-        derived = copy.copy(self)
+        generator, derived = generator_from(rng), copy.copy(self)
         derived.draws, derived._verdict = dict(self.draws), self.verdict
         for name, function in functions.items():
             if name in self.draws:
@@ -170,11 +178,27 @@ class Fit:
         return xr.DataTree.from_dict(groups)
 
     def __repr__(self) -> str:
-        return f"{self.headline}\n{self.verdict}"
+        return "\n".join([self.headline, *self._model_lines(), self.verdict.message])
+
+    def _model_lines(self) -> list[str]:
+        """What was fitted, where the fit knows it."""
+        priors = [f"  {line}" for line in repr(self.priors).splitlines()]
+        if len(priors) > _MOST_PRIORS_SHOWN:
+            priors[_MOST_PRIORS_SHOWN:] = [f"  and {len(priors) - _MOST_PRIORS_SHOWN} more, in fit.priors"]
+        return [str(self.details.get("model", "")), "Priors:", *priors] if priors else []
 
     def _repr_html_(self) -> str:
         lines = "".join(f"<p>{html.escape(line)}</p>" for line in (self.headline, self.verdict.message))
+        if model := self._model_lines():
+            lines += "<pre>{}</pre>".format(html.escape("\n".join(model)))
         return lines + self.summary()._repr_html_()
+
+
+def generator_from(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ModelError(f"rng must be a seed, a Generator or None, not {rng!r}.") from None
 
 
 def _check_draws(draws: Draws) -> None:

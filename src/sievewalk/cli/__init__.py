@@ -1,0 +1,1 @@
+"""The `sievewalk` command. Nothing heavy is imported before the arguments are parsed."""

@@ -1,0 +1,1 @@
+"""Regressions from a formula and a table: a layer over `Model` and `sample`."""

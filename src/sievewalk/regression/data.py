@@ -1,0 +1,127 @@
+"""The columns that a formula reads: present, complete, and of the type that the user meant."""
+
+import difflib
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sievewalk.errors import ModelError
+from sievewalk.graph import Array
+from sievewalk.regression.formula import Formula
+from sievewalk.regression.tables import read_table
+
+# A number as people write it, with a sign, currency, unit or separators.
+_NUMBER_LIKE = r"[^\w]{0,3}\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?[^\w]{0,3}"
+
+
+def select(data: Any, wanted: set[str], formula: Formula, decimal: str | None = None) -> pd.DataFrame:
+    """The `wanted` columns of a table or file."""
+    table = read_table(data, wanted, decimal) if isinstance(data, str | os.PathLike) else _as_frame(data)
+    names = [str(name) for name in table.columns]
+    for name in sorted(wanted):
+        if names.count(name) > 1:
+            raise ModelError(f"The data have {names.count(name)} columns named {name}. Rename all but one.")
+        if name not in names and (name in formula.uses.plain or name not in formula.namespace):
+            nearest = names if len(names) <= 20 else difflib.get_close_matches(name, names, 8, 0)
+            quoted = [
+                each if each.replace(".", "_").isidentifier() else f"`{each}`" for each in nearest if each
+            ]
+            raise ModelError(f"The data have no column {name}. Use one of theirs: {', '.join(quoted)}.")
+    if not len(table):
+        raise ModelError("The data have no rows. Give a table with a row for each observation.")
+    return table.set_axis(names, axis=1)[[name for name in names if name in wanted]]
+
+
+def _as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    try:
+        return pd.DataFrame({name: data[name] for name in data.columns} if hasattr(data, "columns") else data)
+    except (TypeError, ValueError) as error:
+        raise ModelError(
+            f"data must be a DataFrame, a dict of equally long columns or the path of a table ({error})."
+        ) from None
+
+
+def complete(table: pd.DataFrame, *, drop: bool, remedy: str) -> pd.DataFrame:
+    missing = table.isna()
+    incomplete = missing.any(axis=1).to_numpy()
+    if not incomplete.any():
+        return table
+    if drop and not incomplete.all():
+        return table[~incomplete]
+    first, others = int(incomplete.argmax()), int(incomplete.sum()) - 1
+    more = f", and {others:,} more row{'s have' if others > 1 else ' has'} a missing value" if others else ""
+    advice = "No row is complete, so leave a column out of the formula." if drop else remedy
+    raise ModelError(f"{missing.iloc[first].idxmax()} is missing in row {table.index[first]}{more}. {advice}")
+
+
+def require(valid: Array, values: Any, table: pd.DataFrame, name: str, rule: str) -> None:
+    """Refuse the first row that is not `valid`."""
+    if not valid.all():
+        first = int(np.argmin(valid))
+        value = np.asarray(values)[first]
+        shown = repr(str(value)) if isinstance(value, str) else f"{value:.15g}"
+        raise ModelError(f"{name} is {shown} in row {table.index[first]}. {rule}")
+
+
+def typed(table: pd.DataFrame, formula: Formula) -> pd.DataFrame:
+    """Numbers as doubles, since powers and products of integers overflow, and the rest as categories."""
+    uses, columns = formula.uses, {}
+    for name, column in table.infer_objects().items():
+        as_labels = name not in uses.plain | uses.computed
+        if column.dtype.kind in "mMc" and not as_labels:
+            raise ModelError(
+                f"{name} holds {column.dtype} values. Convert them to real numbers, or write C({name})."
+            )
+        if column.dtype.kind in "biuf":
+            columns[name] = whole_if_possible(column) if as_labels else column.astype(float)
+            continue
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            column = column.astype(str) if column.dtype == object else column
+            if not as_labels:
+                _refuse_spoilt_numbers(name, column, table)
+        columns[name] = column.astype("category").cat.remove_unused_categories().cat.as_ordered()
+    return pd.DataFrame(columns, table.index, copy=False)
+
+
+def typed_like(table: pd.DataFrame, dtypes: dict[str, Any], formula: Formula) -> pd.DataFrame:
+    """New rows, with the types and levels of the fitted columns. Only a group may be new."""
+    uses, columns = formula.uses, {}
+    for name, column in table.infer_objects().items():
+        dtype, column = dtypes[name], whole_if_possible(column)
+        if name not in uses.plain | uses.computed | uses.factors:
+            columns[name] = column
+        elif isinstance(dtype, pd.CategoricalDtype):
+            codes = dtype.categories.map(str).get_indexer(column.map(str))
+            rule = f"The fit has no such level. Use one of {', '.join(map(str, dtype.categories[:20]))}."
+            if name in uses.plain | uses.factors:
+                require(codes >= 0, column.map(str), table, name, rule)
+                column = pd.Series(pd.Categorical.from_codes(codes, dtype=dtype), table.index)
+            columns[name] = column
+        else:
+            numbers = pd.to_numeric(
+                column.map(str) if column.dtype.kind not in "biuf" else column, errors="coerce"
+            )
+            require(numbers.notna().to_numpy(), column.map(str), table, name, "The fit had numbers there.")
+            columns[name] = numbers.astype(float) if dtype.kind == "f" else numbers
+    return pd.DataFrame(columns, table.index)
+
+
+def whole_if_possible(column: pd.Series) -> pd.Series:
+    """So that a level is named 1990, not 1990.0."""
+    whole = column.dtype.kind == "f" and ((column % 1 == 0) & (column.abs() < 2**53)).all()
+    return column.astype(int) if whole else column
+
+
+def _refuse_spoilt_numbers(name: str, column: pd.Series, table: pd.DataFrame) -> None:
+    """One stray cell makes a column of numbers into text, which would be fitted as a factor."""
+    levels = pd.Series(column.unique()).astype(str).str.strip()
+    if levels.str.fullmatch(_NUMBER_LIKE).mean() < 0.5 or levels.str.fullmatch(r"\d+|\d+-\d+|\d+\+").all():
+        return
+    advice = f"or write C({name}) if it holds categories."
+    readable = pd.to_numeric(column, errors="coerce").notna().to_numpy()
+    require(readable, column, table, name, f"That is not a number. Correct it, {advice}")
+    raise ModelError(f"{name} holds numbers as text. Convert it with pandas.to_numeric, {advice}")
