@@ -21,8 +21,7 @@ from sievewalk.slips import as_number
 # Handing a batch to other processes takes about a millisecond, and starting them about a second.
 SLOW_BATCH_SECONDS = 0.004
 PATIENCE_SECONDS = 0.5
-_registry_lock = threading.RLock()
-forks.wait_for(_registry_lock)
+_registry_lock = forks.new_lock()
 _callers: "weakref.WeakSet[Caller]" = weakref.WeakSet()
 _in_worker: "Caller | None" = None
 

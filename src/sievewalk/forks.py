@@ -1,5 +1,7 @@
 """Keeps the package usable in a forked child, which inherits every lock but only one thread."""
 
+from __future__ import annotations
+
 import functools
 import os
 import sys
@@ -13,6 +15,13 @@ def in_child(action: Callable[[], None]) -> Callable[[], None]:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
     return action
+
+
+def new_lock() -> threading.RLock:
+    """A lock for a whole module, which is free in a child whoever held it in the parent."""
+    lock = threading.RLock()
+    in_child(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
+    return lock
 
 
 def wait_for(lock: AbstractContextManager[Any]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -23,8 +22,7 @@ Operand: TypeAlias = "Node | ArrayLike"
 COPY_LIMIT_BYTES = 2**23
 _DTYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
-_interning = threading.RLock()  # or two threads could each make their own node of one expression
-forks.wait_for(_interning)
+_interning = forks.new_lock()  # or two threads could each make their own node of one expression
 common_shape: Callable[..., Shape] = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 

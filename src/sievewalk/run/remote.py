@@ -7,7 +7,6 @@ that lacks any answers with their names. They then come with the next attempt, a
 import collections
 import dataclasses
 import pickle
-import threading
 import time
 import uuid
 import warnings
@@ -39,13 +38,7 @@ PATIENCE_SECONDS, _PATIENCE_FACTOR = 60.0, 20
 # A worker's data last as long as a cached program uses them. The sender's are listed too, for its own threads.
 _held: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _programs: collections.OrderedDict[str, Program] = collections.OrderedDict()
-_lock = threading.RLock()
-
-
-@forks.in_child
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+_lock = forks.new_lock()
 
 
 @dataclass
