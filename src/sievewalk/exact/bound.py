@@ -8,25 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.errors import EnvelopeError, ModelError
+from sievewalk.errors import EnvelopeError
 from sievewalk.exact.blocks import HOPELESS
 from sievewalk.exact.boxes import TOLERANCE
 from sievewalk.exact.cells import Prover, cells_from, log_sum
-from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, tails
+from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, omitted_share, require_mass, tails
 from sievewalk.exact.proposal import Proposal, format_bound, refutation
 from sievewalk.exact.region import Region, halves
 from sievewalk.exact.target import Target, coordinate_bounds
-from sievewalk.graph import Array
+from sievewalk.graph import Array, Node, arrays, ops
+from sievewalk.graph.node import broadcast
 from sievewalk.graph.values import evaluate
 
 _MOST_DIMENSIONS = 100
 _MOST_WORK = 6e6
-# A box in which the kernel has at most this share of its mass may be left undecided. Far enough out,
-# kernel and proposal both overflow or cancel, and then nothing can be said of their ratio.
-_LOG_NEGLIGIBLE = -100 * math.log(2)
+# Far out, and in the last doubles of a support, kernel and proposal overflow or cancel, and nothing can be
+# said of their ratio. So a box with under the first share of the kernel's mass is not pursued, and a proof
+# may leave boxes undecided that together have under the second.
+_LOG_NEGLIGIBLE, _LOG_EXCUSED = math.log(1e-30), math.log(1e-12)
 # How far above the least M, in logs, a found one may be: at first, and when the work has run out.
 _CLOSE, _FAR = 1e-4, 1.0
-_PILOT = 2**14
+_PILOT, _SMALL_PILOT = 2**14, 2**10
 _PILOT_MARGIN = math.log(1.2)
 
 
@@ -43,17 +45,33 @@ class _Boxes(NamedTuple):
     lower: Array
 
 
+def _log_density(proposal: Proposal) -> Node:
+    """With the support tested on the value itself: once standardised, rounding would blur its ends."""
+    native, value = proposal.native, proposal.variable
+    assert native is not None
+    density = native.log_density(value)
+    if not native.event_shape and not native.discrete:
+        while (
+            density.op == "where"
+            and density.args[2].is_constant
+            and not np.isfinite(density.args[2].value).any()
+        ):
+            density = broadcast(density.args[1], value.shape)
+        low, high = native.support
+        density = ops.where((value >= low) & (value <= high), density, -np.inf)
+    return arrays.total(density)
+
+
 class _Search:
     """`best` is the largest log ratio that is sure to be reached, and `witness` is where."""
 
     def __init__(self, proposal: Proposal, target: Target) -> None:
-        assert proposal.node is not None
         self.proposal, self.target, region = proposal, target, Region(target)
         if target.dimension > 1:
             sample = proposal.draw(256, np.random.default_rng(0)).reshape(256, -1)[:, : target.dimension]
             first, centre, last = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
             region = Region(target, centre, np.maximum((last - first) / 2, np.spacing(abs(centre))))
-        self.prover = Prover(region, [target.node, target.node - target.flattened(proposal.node)])
+        self.prover = Prover(region, [target.node, target.node - target.flattened(_log_density(proposal))])
         self.best, self.witness = -math.inf, np.zeros(target.dimension)
         self.log_mass = -math.inf
         self.boxes = self._examined(region.low[None], region.high[None])
@@ -65,19 +83,19 @@ class _Search:
         middle = np.where(region.whole, np.floor(low / 2 + high / 2), low / 2 + high / 2)
         # Try each box's middle, and the corner towards which the ratio rises.
         points = np.concatenate(
-            [middle, np.where(ratio[4] > 0, high - region.whole, np.where(ratio[4] < 0, low, middle))]
+            [middle, np.where(ratio.slopes > 0, high - region.whole, np.where(ratio.slopes < 0, low, middle))]
         )
         at_kernel, at_ratio = self.prover.enclose(points, points, tilted=False)
         # An infinite ratio may only be an overflow, unless mass is at stake or the proposal ends there.
         matters = np.tile(cells.lower > self.log_mass + _LOG_NEGLIGIBLE, 2) & math.isfinite(self.log_mass)
         infinite = (
-            (at_ratio[0] == np.inf) & (at_kernel[1] < np.inf) & (matters | self._is_unreachable(points))
+            (at_ratio.least == np.inf) & (at_kernel.most < np.inf) & (matters | self._is_unreachable(points))
         )
-        sure = np.where((at_ratio[0] < np.inf) | infinite, at_ratio[0], -np.inf)
+        sure = np.where((at_ratio.least < np.inf) | infinite, at_ratio.least, -np.inf)
         if sure.max() > self.best:
             tied = np.flatnonzero(sure == sure.max())
-            self.best, self.witness = float(sure.max()), points[tied[np.argmax(at_kernel[0][tied])]]
-        return _Boxes(low, high, ratio[1], cells.upper, cells.lower)
+            self.best, self.witness = float(sure.max()), points[tied[np.argmax(at_kernel.least[tied])]]
+        return _Boxes(low, high, ratio.most, cells.upper, cells.lower)
 
     def _is_unreachable(self, points: Array) -> Array:
         native, shape = self.proposal.native, self.proposal.support.shape
@@ -86,14 +104,19 @@ class _Search:
         ends = (
             np.broadcast_to(end, shape).ravel()[: points.shape[1]] for end in evaluate(native.support, {})
         )
-        found: Array = ((points < next(ends)) | (points > next(ends))).any(1)
-        return found
+        return np.asarray(((points < next(ends)) | (points > next(ends))).any(1))
 
     def undecided(self, ceiling: float) -> Array:
         self.log_mass = max(self.log_mass, log_sum(self.boxes.lower))
         return np.flatnonzero(
             (self.boxes.ratio > ceiling) & (self.boxes.upper > self.log_mass + _LOG_NEGLIGIBLE)
         )
+
+    def proved(self) -> float:
+        """The least log M that holds in all boxes but some of excusable mass."""
+        order = np.argsort(-self.boxes.ratio)
+        excused = np.logaddexp.accumulate(self.boxes.upper[order]) <= log_sum(self.boxes.lower) + _LOG_EXCUSED
+        return float(self.boxes.ratio[order][~excused].max(initial=self.best))
 
     def cut(self, chosen: Array) -> bool:
         """Cut the worst of these boxes. False if none can be cut, or the work has run out."""
@@ -119,9 +142,8 @@ class _Search:
         )
         return True
 
-    def refuse_hopeless(self, log_bound: float, *, found: bool) -> None:
-        log_rate = log_sum(self.boxes.upper) - log_bound
-        if not log_rate < math.log(HOPELESS):
+    def refuse_hopeless(self, log_bound: float, log_masses: Array, *, found: bool) -> None:
+        if not -math.inf < log_sum(log_masses) - log_bound < math.log(HOPELESS):
             return
         cause = f"{format_bound(log_bound)} is far too large. Lower it, or leave it out to have it found."
         if found:
@@ -143,15 +165,29 @@ def _obstacle(proposal: Proposal) -> str | None:
 def _started(proposal: Proposal) -> _Search:
     search = _Search(proposal, Target(proposal.kernel))
     if search.target.dimension == 1:
-        tails(search.prover, np.zeros(1), 0, None)
+        ratios = proposal.log_ratios(proposal.draw(_SMALL_PILOT, np.random.default_rng(0)))
+        log_total = log_sum(ratios) - math.log(_SMALL_PILOT)
+        for path, tail in tails(search.prover, np.zeros(1), 0, None):
+            if math.isfinite(log_total):
+                omitted_share(path, tail, log_total, search.target.names[0])
     return search
+
+
+def _unproved(proposal: Proposal, log_bound: float) -> Bound:
+    """Candidates will test M, but only where they go. So try some places where they seldom or never do."""
+    values = proposal.outskirts()
+    ratios = proposal.log_ratios(values)
+    if ratios.max(initial=-np.inf) > log_bound + TOLERANCE:
+        worst = int(np.argmax(ratios))
+        raise refutation(proposal.describe(values[worst]), float(ratios[worst]), log_bound)
+    return Bound(log_bound, certified=False)
 
 
 @np.errstate(all="ignore")
 def check_bound(proposal: Proposal, log_bound: float) -> Bound:
     """Raises if M is refuted. It is certified only if it is proved."""
     if _obstacle(proposal):
-        return Bound(log_bound, certified=False)
+        return _unproved(proposal, log_bound)
     search, ceiling = _started(proposal), log_bound + TOLERANCE
     while search.best <= ceiling and len(open_ := search.undecided(ceiling)) and search.cut(open_):
         pass
@@ -165,8 +201,9 @@ def check_bound(proposal: Proposal, log_bound: float) -> Bound:
             pass
         search.target.verify(search.witness[None])
         raise refutation(search.target.describe(search.witness), search.best, log_bound)
-    search.refuse_hopeless(log_bound, found=False)
-    return Bound(log_bound, certified=not len(search.undecided(ceiling)))
+    require_mass(search.boxes.upper)
+    search.refuse_hopeless(log_bound, search.boxes.upper, found=False)
+    return Bound(log_bound, certified=True) if search.proved() <= ceiling else _unproved(proposal, log_bound)
 
 
 @np.errstate(all="ignore")
@@ -178,11 +215,11 @@ def find_bound(proposal: Proposal) -> Bound:
         pass
     if search.best == math.inf:
         raise refutation(search.target.describe(search.witness), math.inf, 0.0)
-    if log_sum(search.boxes.upper) == -math.inf:
-        raise ModelError("The kernel is -inf or NaN throughout its support. Check the support and the data.")
-    search.refuse_hopeless(search.best, found=True)
-    log_bound = float(search.boxes.ratio[search.undecided(search.best)].max(initial=search.best))
-    if not log_bound < search.best + _FAR:
+    require_mass(search.boxes.upper)
+    log_bound = search.proved()
+    is_close = log_bound < search.best + _FAR
+    search.refuse_hopeless(search.best, search.boxes.upper if is_close else search.boxes.lower, found=True)
+    if not is_close:
         raise UnprovedError(
             f"No M could be proved for this proposal. It needs at least {format_bound(search.best)}, "
             f"at {search.target.describe(search.witness)}."
@@ -197,4 +234,4 @@ def guess_bound(proposal: Proposal) -> Bound:
         raise EnvelopeError(
             f"The log-kernel was {largest} in a pilot run of {_PILOT:,} candidates. Check the proposal."
         )
-    return Bound(largest + _PILOT_MARGIN, certified=False)
+    return _unproved(proposal, largest + _PILOT_MARGIN)

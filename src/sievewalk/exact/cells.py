@@ -13,7 +13,7 @@ from sievewalk.exact.region import Region
 from sievewalk.graph import Array, Node
 
 # The entries in one temporary array: few enough to stay in the cache.
-_CHUNK_ENTRIES = 2**14
+_CHUNK_ENTRIES = 2**16
 # The work that one call of an untraceable kernel is taken to be.
 _CALL_COST = 60
 
@@ -63,7 +63,8 @@ def tilted_fraction(slopes: Array, uniform: Array) -> Array:
     """How far along its axis a draw from the density exp(slope * position) lies, by inversion."""
     rate = 2 * np.maximum(abs(slopes), 1e-150)
     from_top = -np.log1p(np.where(slopes > 0, 1 - uniform, uniform) * np.expm1(-rate)) / rate
-    return np.clip(np.where(slopes > 0, 1 - from_top, from_top), 0.0, 1.0)
+    fraction: Array = np.where(slopes > 0, 1 - from_top, from_top).clip(0.0, 1.0)
+    return fraction
 
 
 def make_cells(low: Array, high: Array, level: Array, slopes: Array, thickness: Array) -> Cells:
@@ -80,6 +81,16 @@ class Limits(NamedTuple):
 
     least: Array
     most: Array
+
+
+class Enclosed(NamedTuple):
+    """`Limits`, and a plane that the log density is within `radius` of."""
+
+    least: Array
+    most: Array
+    centre: Array
+    radius: Array
+    slopes: Array
 
 
 class Surveyor(Protocol):
@@ -116,36 +127,34 @@ class Prover:
                 continue
             slopes = np.zeros(low.shape[::-1])
             slopes[axis] = end / 2 - start / 2
-            # Besides rounding, an integer is up to one below the place that stands for it.
-            radius = np.maximum(-start, end) * (2 * EPSILON) + (0.5 if whole else 2e-323)
+            radius = np.maximum(-start, end) * (2 * EPSILON) + 2e-323
             form = make_form(start / 2 + end / 2 - whole / 2, slopes, radius)
             inputs.append(tightened(Bounds(start, end - whole, whole=bool(whole)), form))
         return inputs
 
     def enclose(
         self, low: Array, high: Array, *, tilted: bool, watch: Watcher | None = None
-    ) -> list[list[Array]]:
-        """For each log density: its `Limits` and, if tilted, its form's centre, radius and slopes."""
-        dimension = low.shape[1]
-        step = len(low) if watch else max(1, 4 * _CHUNK_ENTRIES // (self.enclosure.widest * (dimension + 3)))
+    ) -> list[Enclosed]:
+        """What is proved of each log density. Without `tilted` the ends are points, and only limits count."""
+        step = len(low) if watch else max(1, _CHUNK_ENTRIES // (self.enclosure.widest * (low.shape[1] + 3)))
         chunks = []
-        for start in range(0, len(low), step):
-            box = low[start : start + step], high[start : start + step]
-            count, found = len(box[0]), []
-            with np.errstate(all="ignore"):
-                for bounds in self.enclosure(*self._inputs(*box, tilted=tilted), watch=watch):
-                    form = form_of(bounds)
-                    plane = [np.broadcast_to(each[0], count) for each in (form.centre, form.radius)]
-                    found.append(
-                        [
-                            *limits_of(bounds, count),
-                            *plane,
-                            np.broadcast_to(form.slopes, (dimension, count)).T,
-                        ]
-                    )
-            chunks.append(found)
+        with np.errstate(all="ignore"):
+            for start in range(0, len(low), step):
+                box = low[start : start + step], high[start : start + step]
+                results = self.enclosure(*self._inputs(*box, tilted=tilted), watch=watch)
+                chunks.append([self._enclosed(bounds, *box) for bounds in results])
         self.work += (len(low) * self.enclosure.cost + self.enclosure.overhead) // (1 if tilted else 4)
-        return [list(map(np.concatenate, zip(*parts, strict=True))) for parts in zip(*chunks, strict=True)]
+        return [
+            Enclosed(*map(np.concatenate, zip(*parts, strict=True))) for parts in zip(*chunks, strict=True)
+        ]
+
+    def _enclosed(self, bounds: Bounds, low: Array, high: Array) -> Enclosed:
+        form, whole = form_of(bounds), self.region.whole
+        centre, radius = (np.broadcast_to(each[0], len(low)) for each in (form.centre, form.radius))
+        slopes = np.broadcast_to(form.slopes, low.shape[::-1]).T
+        if whole.any():  # a place is up to a half from the middle of its integer's stretch
+            radius = radius + (abs(slopes) / (high - low))[:, whole].sum(1)
+        return Enclosed(*limits_of(bounds, len(low)), centre, radius, slopes)
 
     def at(self, places: Array, watch: Watcher | None = None) -> Limits:
         places = np.where(self.region.whole, np.floor(places), places)

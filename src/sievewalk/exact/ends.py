@@ -128,7 +128,9 @@ def _beyond(line: Line, path: Path, ladder: _Probes, rung: int, negligible: floa
         if probes.least[last + 1] == np.inf and not by_range and path.outward:
             return Tail(wall, math.inf)
     steps = np.clip(
-        distance * (0.5 if path.outward else 2.0) ** np.arange(3), *sorted((path.start, path.stop))
+        distance * (0.5 if path.outward else 2.0) ** np.arange(3),
+        min(path.start, path.stop),
+        max(path.start, path.stop),
     )
     near = _probe(line, path, steps)
     heights, doubt = near.most, (near.most - near.least).max()
@@ -186,7 +188,8 @@ def require_proper(log_kernel: Node, variable: Node, support: Support, name: str
     whole = support.dtype is int
 
     def line(low: Array, high: Array, watch: Watcher | None) -> Limits:
-        given = Bounds(*(end.reshape(*variable.shape, 1, -1).copy() for end in (low, high)), whole=whole)
+        shape = (*variable.shape, 1, -1)
+        given = Bounds(low.reshape(shape), high.reshape(shape), whole=whole)
         return limits_of(enclosure(given, watch=watch)[0], len(low))
 
     bounds = np.array([support.low.item(), support.high.item()])

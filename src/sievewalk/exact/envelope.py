@@ -9,6 +9,7 @@ from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact.bounds.enclosure import Enclosure, Watcher
 from sievewalk.exact.cells import Cells, Limits, Prober, Prover, Surveyor, log_sum
 from sievewalk.exact.ends import Line, Path, Tail, follow, paths_to_ends, refuse_divergence
+from sievewalk.exact.gamma_ratios import as_gamma_ratios
 from sievewalk.exact.locate import locate
 from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.refine import refine_line, refine_space, weighted_gap
@@ -52,14 +53,19 @@ def require_few_dimensions(kernel: Kernel, most: int = _MOST_DIMENSIONS) -> None
         )
 
 
+def require_mass(log_masses: Array) -> None:
+    if not (log_masses > -np.inf).any():
+        raise ModelError("The kernel is -inf or NaN throughout its support. Check the support and the data.")
+
+
 @np.errstate(all="ignore")
 def proved_envelope(target: Target) -> Envelope:
     if obstacle := obstacle_to_proof(target):
         raise UnprovedError(f"No envelope can be proved, because {obstacle}.")
     if target.dimension == 1:
-        return _on_line(Prover(Region(target), [target.node]))
+        return _on_line(Prover(Region(target), [as_gamma_ratios(target.node)]))
     place = locate(target, 1024)
-    node = as_squares(target.node, target.inputs)
+    node = as_gamma_ratios(as_squares(target.node, target.inputs))
     return _in_space(Prover(Region(target, *place[:3]), [node]), place.log_mass)
 
 
@@ -94,7 +100,7 @@ def tails(surveyor: Surveyor, point: Array, axis: int, log_total: float | None) 
     return found
 
 
-def _omitted_share(path: Path, tail: Tail, log_total: float, name: str) -> float:
+def omitted_share(path: Path, tail: Tail, log_total: float, name: str) -> float:
     share = math.exp(min(tail.log_mass - log_total, 0.0)) if tail.log_mass > -math.inf else 0.0
     if share <= (_MOST_ROUNDED_OFF if tail.harmless else _MOST_OMITTED):
         return share
@@ -131,7 +137,7 @@ def _poles(surveyor: Surveyor, holes: Cells, ends: list[tuple[Path, Tail]], log_
             path = Path(pole, sign, min(room, max(2.0**32 * nearest, 1.0)), nearest)
             tail = follow(line, path, log_total) if path.start > 4 * nearest else Tail(pole, math.inf)
             refuse_divergence(tail, path, name)
-            share += _omitted_share(path, tail, log_total, name)
+            share += omitted_share(path, tail, log_total, name)
             walls.append(tail.wall)
         rest = (low < walls[0]) | (high > walls[1])
         low, high = low[rest], high[rest]
@@ -150,7 +156,7 @@ def _on_line(surveyor: Surveyor) -> Envelope:
         raise UnprovedError(f"Rounding errors swamp the kernel, as at {name} = {holes.low[0, 0]:.10g}.")
     omitted = _poles(surveyor, holes, ends, log_total) if len(holes.low) else 0.0
     if log_total > -math.inf:
-        omitted += sum(_omitted_share(path, tail, log_total, name) for path, tail in ends)
+        omitted += sum(omitted_share(path, tail, log_total, name) for path, tail in ends)
     return _finished(surveyor, cells, cells.gap, omitted)
 
 
@@ -162,7 +168,7 @@ def _in_space(surveyor: Surveyor, guess: float) -> Envelope:
     ends = [tails(surveyor, centre, axis, None) for axis in range(len(centre))]
     for axis, name in enumerate(region.target.names if math.isfinite(height + guess) else ()):
         log_line = height + math.log(2 * region.scale[axis])
-        omitted += sum(_omitted_share(path, tail, log_line, name) for path, tail in ends[axis])
+        omitted += sum(omitted_share(path, tail, log_line, name) for path, tail in ends[axis])
     cells = refine_space(surveyor, guess)
     return _finished(surveyor, cells, weighted_gap(region, cells), omitted)
 
@@ -170,8 +176,7 @@ def _in_space(surveyor: Surveyor, guess: float) -> Envelope:
 def _finished(surveyor: Surveyor, cells: Cells, gap: Array, omitted: float) -> Envelope:
     region = surveyor.region
     lower, upper = log_sum(cells.lower), log_sum(cells.upper)
-    if upper == -math.inf:
-        raise ModelError("The kernel is -inf or NaN throughout its support. Check the support and the data.")
+    require_mass(cells.upper)
     if not log_sum(gap) - lower < _WIDEST_BRACKET:
         worst = region.points((cells.low / 2 + cells.high / 2)[[np.argmax(gap)]])[0]
         raise UnprovedError(

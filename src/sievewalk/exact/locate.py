@@ -77,7 +77,7 @@ def _shear(target: Target, centre: Array, factor: Array) -> tuple[Array, Array]:
     order = np.argsort(free[::-1], kind="stable")
     order = target.dimension - 1 - order
     # The Cholesky factor of the correlations in that order, without squaring the condition number.
-    lower = np.linalg.qr((factor / deviations[:, None])[order].T, mode="r").T
+    lower = np.linalg.qr((factor / deviations[:, None])[order].T).R.T
     alone = np.maximum(abs(np.diag(lower)), 1e-12)
     sheared = free[order] & (alone < np.where(np.isinf(room[order]), 0.85, 0.5))
     # Regress each sheared coordinate on the earlier ones: z = unshear @ x.

@@ -46,7 +46,7 @@ def _pairs(draws: Array, names: list[str]) -> NotebookFigure:
     count = min(draws.shape[1], _MOST_PANELS)
     figure = NotebookFigure(2.6 * count, 2.6 * count)
     for row, column in zip(*np.tril_indices(count), strict=True):
-        axes = figure.add_subplot(count, count, row * count + column + 1)
+        axes = figure.add_subplot(count, count, int(row * count + column + 1))
         if row == column:
             _histogram(axes, draws[:, row])
         else:

@@ -19,6 +19,7 @@ from sievewalk.native.program import Program
 from sievewalk.supports import Box
 
 _LANES = 8
+_TAIL_SHARES, _STEPS_BEYOND, _MOST_PROBED_ENTRIES = 10.0 ** -np.arange(3, 13, 3), (1e-3, 0.1, 1, 10), 8
 _BATCH_ENTRIES, _ENTRIES_A_STREAM = 2**16, 2**7
 
 
@@ -26,7 +27,13 @@ def format_bound(log_bound: float) -> str:
     """M, rounded up so that it can be pasted back in, or its log where M itself is out of range."""
     if abs(log_bound) > 600:
         return f"log_M = {log_bound + 1e-9 * abs(log_bound):.10g}"
-    return f"M = {math.exp(log_bound + 6e-7):.7g}"
+    nearest = f"{math.exp(log_bound):.7g}"
+    enough = math.log(float(nearest)) > log_bound - TOLERANCE
+    return (
+        f"M = {nearest}"
+        if enough
+        else f"M = {math.exp(log_bound) + 5e-7 * 10 ** math.floor(log_bound / math.log(10)):.7g}"
+    )
 
 
 def refutation(place: str, log_ratio: float, log_bound: float) -> EnvelopeError:
@@ -40,7 +47,7 @@ def refutation(place: str, log_ratio: float, log_bound: float) -> EnvelopeError:
         remedy = "The proposal's tails are too light, or it misses a peak. Change it, or leave it out."
     return EnvelopeError(
         f"The kernel is above the envelope at {place}, which needs {format_bound(log_ratio)} "
-        f"but has {format_bound(log_bound - 6e-7)}. {remedy}"
+        f"but has {format_bound(log_bound)}. {remedy}"
     )
 
 
@@ -97,6 +104,24 @@ class Proposal:
         totals: Array = logs.reshape(len(values), -1).sum(1)
         return totals
 
+    def outskirts(self) -> Array:
+        """Values with one entry far in a tail of the proposal, or beyond an end of its support."""
+        shape, generator = self.support.shape, np.random.default_rng(0)
+        quantile = getattr(self.distribution, "ppf", None) or getattr(self.distribution, "icdf", None)
+        if quantile is None:
+            return np.empty((0, *shape), self.support.dtype)
+        levels = np.concatenate([_TAIL_SHARES, 1 - _TAIL_SHARES, [0.25, 0.75]])
+        *far, first, last = quantile(levels.reshape(-1, *[1] * len(shape)))
+        low, high = self.distribution.support()
+        steps = [np.maximum((last - first) * each, self.support.dtype is int) for each in _STEPS_BEYOND]
+        places = [*far, *(low - step for step in steps), *(high + step for step in steps)]
+        entries = min(math.prod(shape), _MOST_PROBED_ENTRIES)
+        values = self.draw(len(places) * entries, generator).reshape(len(places), entries, -1)
+        for row, place in zip(values, places, strict=True):
+            moved = np.broadcast_to(place, shape).ravel()[:entries]
+            np.fill_diagonal(row, np.where(np.isfinite(moved), moved, row.diagonal()))
+        return values.reshape(-1, *shape)
+
     def describe(self, value: Array) -> str:
         return describe(entry_names(self.name, self.support.shape), value)
 
@@ -149,7 +174,7 @@ class ProposalSource(Candidates):
         return Program([state], loops.scan(candidate, tuple(state), self._steps)[1], lanes=_LANES)
 
     def advice(self) -> str:
-        return f"{format_bound(self.log_bound - 6e-7)} is far too large, or the proposal misses the kernel's mass."
+        return f"{format_bound(self.log_bound)} is far too large, or the proposal misses the kernel's mass."
 
     def batch(self, count: int, streams: Streams) -> tuple[Array, Array]:
         proposal = self.proposal

@@ -2,7 +2,7 @@
 
 Cross terms cancel the squares only on narrow boxes, so without this every binade of a correlated normal's
 tails would need thousands of them. The result is for bounds only: its "blur" op covers what rounding does
-to the original, and to the rewriting.
+to the original and to the rewriting, and its "meet" op keeps the original's bounds where they are better.
 """
 
 from collections.abc import Sequence
@@ -48,6 +48,8 @@ def _has_cross_terms(quadratic: Node) -> bool:
 def _completed(quadratic: Node, inputs: Sequence[Node]) -> Node | None:
     """The quadratic as its extreme value plus or minus squares, if it is definite."""
     used = [each for each in inputs if each in set(ancestry([quadratic]))]
+    if len(used) < 2:
+        return None
     slopes = gradient(quadratic, used)
     origin = dict.fromkeys(used, 0.0)
     hessian = np.array([evaluate(gradient(slope, used), origin) for slope in slopes])
@@ -71,7 +73,8 @@ def _completed(quadratic: Node, inputs: Sequence[Node]) -> Node | None:
         return None
     factor = np.linalg.cholesky(scaled / 2).T * units
     squares = arrays.total(ops.square(factor @ (arrays.stack(used) - centre)))
-    return ops.apply("blur", squares + 1, blur) * sign + (value.middle.item() - sign)
+    completed = ops.apply("blur", squares + 1, blur) * sign + (value.middle.item() - sign)
+    return ops.apply("meet", completed, quadratic)
 
 
 def as_squares(root: Node, inputs: Sequence[Node]) -> Node:

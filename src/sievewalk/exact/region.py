@@ -62,7 +62,7 @@ class Region:
         self.first = innermost(target.low, target.high, self.whole, near, far)
         self.last = innermost(target.high, target.low, self.whole, near, far)
         self.shear = np.zeros((target.dimension,) * 2) if shear is None else shear
-        self.sheared = self.shear.any(1)
+        self.sheared: Array = np.asarray(self.shear.any(1))
         self.bounds = np.where(self.sheared, [[-np.inf], [np.inf]], [target.low, target.high + self.whole])
         self.low = np.where(self.sheared, -2 * np.asarray(far / 2), self.first)
         self.high = np.where(self.sheared, far, self.last + self.whole)
@@ -115,8 +115,11 @@ class Region:
                 near, far = np.maximum(np.minimum(*ends), least), np.maximum(*ends)
                 spread = np.log(far) - np.log(near)
                 if number and not self.everything:
-                    spread = np.where(far < self.scale / 16, spread, 0.0)
-                    length = length + np.nan_to_num(spread) / 100
+                    # Most bounds have no pole, so only a box that is already close is cut in the exponent.
+                    room, spread = abs(self.centre - landmark), np.nan_to_num(spread, posinf=0.0)
+                    length = length + np.where(far < room, np.minimum(spread, 0.5), 0.0)
+                    spread = np.where(far < np.maximum(room, self.scale) / 8, spread, 0.0)
+                    length = length + spread / 100
                 cut = landmark + np.where(high > landmark, 1.0, -1.0) * np.sqrt(near) * np.sqrt(far)
                 better = (spread > widest) & (low < cut) & (cut < high)
                 middle, widest = np.where(better, cut, middle), np.where(better, spread, widest)

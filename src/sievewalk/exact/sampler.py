@@ -45,7 +45,8 @@ def source_for(envelope: Envelope) -> blocks.Source:
     """The quickest way to draw under the envelope, once the user's function has confirmed the kernel."""
     target, boxes = envelope.region.target, BoxSource(envelope)
     target.verify(boxes.batch(_VERIFIED_DRAWS, blocks.streams_of(0))[0])
-    if target.dimension == 1 and envelope.certified and isinstance(*target.kernel.supports.values(), Box):
+    is_box = all(isinstance(support, Box) for support in target.kernel.supports.values())
+    if target.dimension == 1 and envelope.certified and is_box:
         strips = StripSource(envelope)
         return strips if strips.missed < _MOST_MISSED else boxes
     return boxes
@@ -120,7 +121,7 @@ class RejectionSampler:
         support = self.support
         if isinstance(self._source, BoxSource):
             target = self._source.envelope.region.target
-            points = np.empty((count, target.dimension), support.dtype)
+            points: Array = np.empty((count, target.dimension), support.dtype)
             tried = blocks.fill(self._source, points, rng, threads)
             out = target.values(points)["x"]
         else:

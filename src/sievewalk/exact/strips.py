@@ -20,7 +20,9 @@ from sievewalk.graph.random import Stream, Words
 from sievewalk.native.program import Frame, Program
 
 _STRIP_BITS = 14
-_STRIPS, _BLOCK = 2**_STRIP_BITS, 2**20
+_STRIPS = 2**_STRIP_BITS
+# The draws in one call of the fast path, which stay in the cache, and in one block, which shares a slow path.
+_RUN, _BLOCK = 2**17, 2**20
 _MISSED_INTEGER = -(2**63)
 
 
@@ -42,7 +44,7 @@ def _program(dtype: type) -> Program:
             offset < right - left, ops.cast(ops.floor(place), int), _MISSED_INTEGER
         )
 
-    draws = loops.scan(draw, tuple(state), _BLOCK, count)[1]
+    draws = loops.scan(draw, tuple(state), _RUN, count)[1]
     return Program([table, state, count], [draws], lanes=1, shared=[table, state, count])
 
 
@@ -67,9 +69,9 @@ class StripSource:
         cells, edges = envelope.cells, _edges(envelope.cells)
         low, high, slopes = cells.low[:, 0], cells.high[:, 0], cells.slopes[:, 0]
         # A piece is where one strip meets one cell, or the empty stretch after a cell.
-        cuts = np.unique(np.concatenate([edges, low, high]))
-        left, right = cuts[:-1], cuts[1:]
-        strip, cell = edges.searchsorted(left, "right") - 1, low.searchsorted(left, "right") - 1
+        cuts = np.sort(np.concatenate([edges, low, high]))
+        left, right = np.stack([cuts[:-1], cuts[1:]])[:, cuts[:-1] < cuts[1:]]
+        strip, cell = (np.asarray(each.searchsorted(left, "right") - 1) for each in (edges, low))
         with np.errstate(all="ignore"):
             tilts = [
                 slopes[cell] * (2 * ((end - low[cell]) / (high - low)[cell]) - 1) for end in (left, right)
@@ -96,11 +98,17 @@ class StripSource:
         # With nothing left over, a miss is only a rounding error, and any piece will do for it.
         kept, log_rest = (log_rest > -np.inf, log_rest) if self.missed else (top > -np.inf, top + log_width)
         self.shares = cumulative_shares(log_rest[kept])
-        self.pieces = np.column_stack([left, right, top, bottom, uncovered])[kept]
+        drops = [tilt - np.maximum(*tilts) for tilt in tilts]  # of the envelope below `top`, at either end
+        self.pieces = np.column_stack([left, right, top, uncovered, *drops, cells.thickness[cell]])[kept]
         self._program, self._idle = _program(int if self.whole else float), list[Frame]()
 
     def _fast(self, out: Array, streams: Streams) -> Array:
         """Fill `out` with sure draws, and return the positions of the misses."""
+        if len(out) > _RUN:
+            starts = range(0, len(out), _RUN)
+            return np.concatenate(
+                [at + self._fast(out[at : at + _RUN], streams.child(-1 - at)) for at in starts]
+            )
         try:
             frame = self._idle.pop()
         except IndexError:
@@ -117,14 +125,18 @@ class StripSource:
     def _slow(self, count: int, streams: Streams) -> tuple[Array, Array]:
         """Candidates from the envelope above the rectangles, and whether each was accepted."""
         choice, along, down = (streams.words(count).view("<u8").reshape(4, count)[:3] >> 11) * 2.0**-53
-        left, right, top, bottom, uncovered = self.pieces[self.shares.searchsorted(choice, "right")].T
+        pieces = self.pieces.take(self.shares.searchsorted(choice, "right"), axis=0)
+        left, right, top, uncovered, left_drop, right_drop, thickness = pieces.T
         places = left + along * (right - left)
         places = np.floor(np.where(places < right, places, left)) if self.whole else np.minimum(places, right)
-        height = top + np.log1p(-down * uncovered)
-        accepted = height < bottom
-        if not accepted.all():
-            ceiling = top + self.peak + np.spacing(abs(self.peak))
-            accepted = height < kernel_under(self.envelope, places[:, None], ceiling) - self.peak
+        drop = left_drop + along * (right_drop - left_drop)
+        depth = drop - np.log1p(-down * uncovered)  # below the envelope
+        accepted, under = depth >= thickness, depth > 0
+        doubtful = (under > accepted).nonzero()[0]
+        if len(doubtful):
+            ceiling = (top + drop)[doubtful] + self.peak
+            values = kernel_under(self.envelope, places[doubtful, None], ceiling + np.spacing(abs(ceiling)))
+            accepted[doubtful] = ceiling - values < depth[doubtful]
         return places, accepted
 
     def fill(self, out: Array, streams: Streams) -> int:

@@ -1,5 +1,6 @@
 """A kernel seen as a function of scalar coordinates, each between two bounds."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -56,7 +57,7 @@ class Target:
                 entries = [*entries, 1 - sum(entries[1:], entries[0])]
                 inside.append(entries[-1] > 0)
             elif isinstance(support, Ordered):
-                inside += [first < second for first, second in zip(entries, entries[1:], strict=False)]
+                inside += [first < second for first, second in itertools.pairwise(entries)]
             self._values[kernel.variables[name]] = arrays.reshape(arrays.flatten(entries), support.shape)
         self.low, self.high = (np.concatenate(each) for each in zip(*limits, strict=True))
         self.whole = np.array([each.dtype is int for each in self.inputs])
@@ -74,7 +75,7 @@ class Target:
 
     def values(self, points: Array) -> dict[str, Array]:
         """Each parameter's values at the points, in its own shape and type."""
-        found = {}
+        found: dict[str, Array] = {}
         for name, support in self.kernel.supports.items():
             entries = points[:, self._columns[name]]
             if isinstance(support, Simplex):

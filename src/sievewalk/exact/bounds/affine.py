@@ -56,7 +56,7 @@ def _plane(value: Array, error: Array | float, terms: Sequence[Term]) -> Form:
     for factor, x, point in terms:
         if x.is_known:
             continue
-        form, size = form_of(x), abs(factor)
+        form, size = form_of(x), np.abs(factor)
         reach = form.reach
         if point is not None:
             shift = form.centre - point
@@ -134,17 +134,26 @@ def _power(base: Bounds, exponent: Bounds) -> Form | None:
     )
 
 
+def _log_rising(x: Bounds, step: Bounds) -> Form:
+    routine = MONOTONE["log_rising"]
+    least, most = routine.domains[0]
+    return _chord(lambda end: routine.at(end, step.low), routine.error, x, (x.low > least) & (x.high < most))
+
+
 def mean_value(routine: Monotone, result: Bounds, args: Sequence[Bounds], partials: Sequence[Bounds]) -> Form:
     """The mean value theorem, for a function that is continuous wherever its partials are bounded."""
     middles = [x.middle for x in args]
     value, slack = routine.at(*middles)
     slack = slack + sum(routine.at(*corner)[1] for corner in zip(*(x[:2] for x in args), strict=True))
     error = np.where(result.nan, np.inf, 2 * (slack + routine.error * absolute(result).high))
+    for x, (least, _) in zip(args, routine.domains, strict=True):
+        error = np.where(x.low > least, error, np.inf) if least > -np.inf else error  # 0 ** x jumps at 0
     terms: list[Term] = []
     for x, middle, partial in zip(args, middles, partials, strict=True):
         if not x.is_known:
             slope = partial.middle
-            spread = np.where(partial.nan, np.inf, partial.distance_from(slope) + _UNDERFLOW)
+            doubtful = partial.nan | (absolute(x).high < 1e-300)  # subnormal numbers round coarsely
+            spread = np.where(doubtful, np.inf, partial.distance_from(slope) + _UNDERFLOW)
             error = error + spread * x.distance_from(middle)
             terms.append((slope, x, middle))
     return _plane(value, error, terms)
@@ -157,12 +166,14 @@ AFFINE: dict[str, Callable[..., Form | None]] = {
     "divide": _divide,
     "negative": lambda x: form_of(x)._replace(centre=-form_of(x).centre, slopes=-form_of(x).slopes),
     "to_float": form_of,
+    "meet": lambda a, b: form_of(a),
     "blur": lambda x, error: _plane(form_of(x).centre, error.high * absolute(x).high, [(1.0, x, None)]),
     "where": _where,
     "maximum": lambda a, b: _larger(a, b, a, b),
     "minimum": lambda a, b: _larger(a, b, b, a),
     "absolute": lambda x: _chord(lambda end: (abs(end), _ZERO), 0.0, x),
     "power": _power,
+    "log_rising": _log_rising,
     "gammaln": _curved(MONOTONE["gammaln"], least=0.0),
     **{op: _curved(MONOTONE[op]) for op in ("exp", "expm1", "log", "log1p", "sqrt", "log_ndtr", "cosh")},
 }

@@ -39,10 +39,10 @@ class Enclosure:
         self._steps = [node for node in nodes if not node.is_constant and node not in self.inputs]
         self._last_use = {arg: node for node in self._steps for arg in node.args if arg not in self.outputs}
         self._inner = {node: inner for node in self._steps if (inner := _inner_graph(node))}
-        self.widest = max(
+        self.widest: int = max(
             [node.size for node in self._steps] + [each.widest for each in self._inner.values()] + [1]
         )
-        self.unknown_ops = {
+        self.unknown_ops: set[str] = {
             node.op
             for node in self._steps
             if node.op == "callback" or (is_elementwise(node) and node.op not in (*RULES, "fma"))
@@ -187,7 +187,7 @@ def _inner_graph(node: Node) -> Enclosure | None:
     if node.op not in ("cholesky", "solve_lower"):
         return None
     args = [variable(arg.shape) for arg in node.args]
-    matrix, parts = args[0], []
+    matrix, parts = args[0], list[Node]()
     if node.op == "cholesky":
         for at in range(node.shape[0]):
             rest = matrix[:, at] - sum((column * column[at] for column in parts), constant(0.0))
@@ -203,7 +203,8 @@ def _inner_graph(node: Node) -> Enclosure | None:
 def leaves_range(node: Node, result: Bounds) -> Array:
     """For each box, whether some entry of the node is on the verge of overflow or of underflow."""
     size = intervals.absolute(result)
+    least = 2.0**-1040 if node.op in ("multiply", "divide") else 1e-300  # routines may skip the subnormals
     overflows = (size.high == np.inf) & (size.low > 1e200) & (size.low < np.inf)
-    underflows = (size.high > 0) & (size.high < 2.0**-1040) & (node.op in _CAN_UNDERFLOW)
+    underflows = (size.high > 0) & (size.high < least) & (node.op in _CAN_UNDERFLOW)
     found: Array = (overflows | underflows).reshape(-1, overflows.shape[-1]).any(0)
     return found

@@ -28,6 +28,7 @@ from sievewalk.graph.values import elementwise_function
 ELEMENTARY, SPECIAL, INCOMPLETE = 16 * EPSILON, 2.0**-40, 2.0**-33
 _LEAST = 5e-324
 _SUBNORMAL_SLACK = 4 * _LEAST
+_CREST = 1 + ELEMENTARY
 _GAMMA_VALLEY = 1.4616321449683623
 
 Range = tuple[float, float]
@@ -45,10 +46,14 @@ class Monotone:
     error: float = ELEMENTARY
     scale: Callable[..., Any] | None = None  # of terms that cancel inside the routine
     goes_on: bool = False  # whether it has values beyond its domains, of which nothing is known here
+    extreme: Callable[..., Array] | None = None  # its value where SciPy's underflows or overflows too soon
+    formula: Callable[..., Array] | None = None  # for an op that is no ufunc
 
     def at(self, *args: Array) -> tuple[Array, Array]:
         """The routine's value, and its error beyond the relative one."""
-        value = elementwise_function(self.op)(*args)
+        value = (self.formula or elementwise_function(self.op))(*args)
+        if self.extreme is not None and (lost := (value == 0) | (value == np.inf)).any():
+            value = np.where(lost, self.extreme(*args), value)
         slack = np.minimum(abs(value), _SUBNORMAL_SLACK)
         if self.scale is not None:
             slack = slack + self.error * self.scale(*args)
@@ -77,6 +82,32 @@ def _one(*args: Array) -> float:
     return 1.0
 
 
+def _normal_tail(x: Array, factor: float = 1.0) -> Array:
+    found: Array = np.exp(elementwise_function("log_ndtr")(x) + math.log(factor))
+    return found
+
+
+def _small_gammaln(x: Array) -> Array:
+    return np.where((x == 1) | (x == 2), 0.0, np.where(abs(x) < 1e-300, -np.log(abs(x)), np.inf))
+
+
+def _small_betaln(a: Array, b: Array) -> Array:
+    small = np.minimum(a, b) < 1e-300
+    return np.where(small, np.logaddexp(-np.log(a), -np.log(b)), elementwise_function("betaln")(a, b))
+
+
+def _log_rising(x: Array, step: Array) -> Array:
+    """gammaln(x + step) - gammaln(x)."""
+    found: Array = elementwise_function("gammaln")(step) - elementwise_function("betaln")(x, step)
+    return found
+
+
+def _log_gammas_in_rising(x: Array, step: Array) -> Array:
+    """It stands for the user's own difference, and so takes on the rounding of that."""
+    size: Array = 2 * (x + step + 100) * (np.log1p(x + step) + 1) + 100 / step + abs(np.log(x))
+    return size
+
+
 def _log_gammas_in_betaln(a: Array, b: Array) -> Array:
     """SciPy subtracts log-gammas, until one argument is a million times the other."""
     largest = np.minimum(a + b, 2e6 * np.maximum(np.minimum(a, b), 1.0))
@@ -95,35 +126,47 @@ MONOTONE = {
         Monotone("expm1", image=(-1.0, np.inf)),
         Monotone("log1p", ((-1.0, np.inf),)),
         Monotone("arccosh", (_FROM_ONE,)),
-        Monotone("expit", image=_UNIT),
+        Monotone("expit", image=_UNIT, extreme=np.exp),
         Monotone("tanh", image=_SIGNED_UNIT),
         Monotone("erf", image=_SIGNED_UNIT),
         Monotone("logaddexp", (_ANY, _ANY), scale=lambda a, b: abs(np.maximum(a, b))),
-        Monotone("ndtr", image=_UNIT, error=SPECIAL),
-        Monotone("log_ndtr", image=(-np.inf, 0.0), error=SPECIAL),
-        Monotone("erfc", image=(0.0, 2.0), error=SPECIAL),
+        Monotone("ndtr", image=_UNIT, error=SPECIAL, extreme=_normal_tail),
+        Monotone("log_ndtr", image=(-np.inf, 0.0), error=SPECIAL, extreme=lambda x: -_normal_tail(-x)),
+        Monotone("erfc", image=(0.0, 2.0), error=SPECIAL, extreme=lambda x: _normal_tail(-x * 2**0.5, 2)),
         Monotone("erfcx", image=_FROM_ZERO, error=SPECIAL),
         Monotone("exprel", image=_FROM_ZERO, error=SPECIAL),
         Monotone("ndtri", (_UNIT,), error=SPECIAL),
         Monotone("erfinv", (_SIGNED_UNIT,), error=SPECIAL),
         Monotone("erfcinv", ((0.0, 2.0),), error=SPECIAL),
         *(Monotone(op, (_FROM_ZERO,), _FROM_ZERO, SPECIAL) for op in ("k0", "k1", "k0e", "k1e", "exp1")),
-        *(Monotone(op, (_FROM_ZERO,) * 2, _UNIT, INCOMPLETE) for op in ("gammainc", "gammaincc")),
+        *(Monotone(op, (_FROM_ZERO,) * 2, error=INCOMPLETE) for op in ("gammainc", "gammaincc")),
         *(Monotone(op, (_FROM_ZERO, _FROM_ZERO, _UNIT), _UNIT, INCOMPLETE) for op in ("betainc", "betaincc")),
         Monotone("stdtr", (_POSITIVE, _ANY), _UNIT, INCOMPLETE),
-        Monotone("betaln", (_FROM_ZERO,) * 2, scale=_log_gammas_in_betaln, goes_on=True),
+        Monotone(
+            "betaln", (_FROM_ZERO,) * 2, scale=_log_gammas_in_betaln, goes_on=True, extreme=_small_betaln
+        ),
         Monotone("beta", (_FROM_ZERO,) * 2, _FROM_ZERO, 2.0**-26, goes_on=True),
-        # Below 1 the first term of Hurwitz's sum rises with the exponent while the others fall.
-        Monotone("zeta", (_FROM_ONE, _FROM_ONE), _FROM_ZERO, INCOMPLETE, goes_on=True),
+        Monotone(
+            "log_rising",
+            ((1e-300, 1e300), _FROM_ZERO),
+            scale=_log_gammas_in_rising,
+            goes_on=True,
+            formula=_log_rising,
+        ),
+        Monotone("i1", error=SPECIAL),
+        *(Monotone(op, (_FROM_ZERO,) * 2, _FROM_ZERO, INCOMPLETE, goes_on=True) for op in ("iv", "kv")),
         # The rest are monotone only piece by piece, and `FUNCTIONS` finds the pieces.
-        *(Monotone(op, image=_SIGNED_UNIT) for op in ("sin", "cos")),
-        Monotone("tan"),
+        *(Monotone(op) for op in ("sin", "cos", "tan")),
         Monotone("cosh", image=_FROM_ONE),
         Monotone("hypot", (_ANY, _ANY), _FROM_ZERO),
         Monotone("power", (_FROM_ZERO, _ANY), _FROM_ZERO),
-        Monotone("i0", image=_FROM_ONE, error=SPECIAL),
+        Monotone("i0", error=SPECIAL),
         Monotone("i0e", image=_UNIT, error=SPECIAL),
-        Monotone("gammaln", scale=lambda x: np.where(x > 0, 1.0, 64 + abs(x) * np.log1p(abs(x)))),
+        Monotone(
+            "gammaln",
+            scale=lambda x: np.where(x > 0, 1.0, 64 + abs(x) * np.log1p(abs(x))),
+            extreme=_small_gammaln,
+        ),
         Monotone("gamma", (_FROM_ZERO,), _FROM_ZERO, SPECIAL, goes_on=True),
         Monotone("psi", (_FROM_ZERO,), scale=_one, goes_on=True),
     ]
@@ -142,8 +185,8 @@ def _wave(op: str, crest: float) -> Callable[[Bounds], Bounds]:
     def rule(x: Bounds) -> Bounds:
         low, high, nan = MONOTONE[op](x)[:3]
         moves = x.low < x.high
-        low = np.where(moves & _meets(x, crest + math.pi, math.tau), -1.0, low)
-        return Bounds(low, np.where(moves & _meets(x, crest, math.tau), 1.0, high), nan)
+        low = np.where(moves & _meets(x, crest + math.pi, math.tau), -_CREST, low)
+        return Bounds(low, np.where(moves & _meets(x, crest, math.tau), _CREST, high), nan)
 
     return rule
 
@@ -177,7 +220,7 @@ def _gammaln(x: Bounds) -> Bounds:
     sine = absolute(FUNCTIONS["sin"](outward(math.pi * left.low, math.pi * left.high, error=2 * EPSILON)))
     mirrored = _valley("gammaln", outward(1 - left.high, 1 - left.low))
     low = np.log(math.pi / sine.high) - mirrored.high - SPECIAL * (abs(mirrored.high) + 1)
-    high = np.where(np.ceil(left.low) <= left.high, np.inf, MONOTONE["gammaln"](left).high)
+    high = np.where(np.ceil(left.low) <= left.high + 1e-300, np.inf, MONOTONE["gammaln"](left).high)
     negative = Bounds(np.fmax(low, -np.inf), high)
     return select(x.low >= 0, positive, select(x.high > 0, hull(positive, negative), negative))
 
@@ -193,11 +236,11 @@ def _power(base: Bounds, exponent: Bounds) -> Bounds:
         size = MONOTONE["power"](absolute(Bounds(base.low, np.minimum(base.high, 0.0))), exponent)
         single, parity = exponent.low == exponent.high, exponent.low % 2
         flipped = Bounds(-size.high, -size.low)
-        either = hull(size, flipped)._replace(nan=np.True_)
+        either = hull(size, flipped)._replace(nan=~NEVER)
         negative = select(single & (parity == 0), size, select(single & (parity == 1), flipped, either))
         has_values = (np.ceil(exponent.low) <= exponent.high) | (base.low == -np.inf)
         both = hull(result._replace(nan=NEVER), negative)
-        result = select((base.low < 0) & has_values, both, result)
+        result = select(np.signbit(base.low) & has_values, both, result)
     if (base.nan | exponent.nan).any():  # NaN ** 0 and 1 ** NaN are 1
         result = select((base.low > base.high) | (exponent.low > exponent.high), known(np.nan), result)
         gives_one = (base.nan & exponent.holds(0)) | (exponent.nan & base.holds(1))

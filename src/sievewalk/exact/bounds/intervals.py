@@ -137,19 +137,15 @@ def multiply(a: Bounds, b: Bounds) -> Bounds:
 
 
 def divide(a: Bounds, b: Bounds) -> Bounds:
-    """A zero at one end of the divisor is taken to have the sign of the rest."""
+    """A zero at one end of the divisor is taken to have the sign that it has there."""
 
     def undefined() -> Array:
         return (a.holds(0) & b.holds(0)) | (_is_infinite(a) & _is_infinite(b))
 
-    if not b.holds(0).any():
-        exact = _extremes(np.divide, a, b, undefined)
-    else:
-        low = np.where((b.low == 0) & (b.high > 0), 0.0, b.low)
-        high = np.where((b.high == 0) & (b.low < 0), -0.0, b.high)
-        one_sided = _extremes(np.divide, a, Bounds(low, high), undefined)
-        anything = unbounded()._replace(nan=undefined())
-        exact = select(np.signbit(low) != np.signbit(high), anything, one_sided)
+    exact = _extremes(np.divide, a, b, undefined)
+    crosses = np.signbit(b.low) != np.signbit(b.high)
+    if crosses.any():
+        exact = select(crosses, unbounded()._replace(nan=undefined()), exact)
     wide = outward(*exact[:3])
     if not (a.whole and b.whole):
         return wide
@@ -227,7 +223,7 @@ def fmod(x: Bounds, divisor: Bounds) -> Bounds:
 
 # Each rule reports only the NaN that it makes. Those of its arguments are added for it, except here.
 ABSORB_NAN = frozenset(
-    {"where", "less", "less_equal", "equal", "to_int", "float_bits", "power", "hypot", "bits_float"}
+    {"where", "less", "less_equal", "equal", "to_int", "float_bits", "power", "hypot", "bits_float", "meet"}
 )
 # Whole arguments give a whole result.
 KEEP_WHOLE = frozenset(
@@ -248,6 +244,7 @@ ARITHMETIC: dict[str, Callable[..., Bounds]] = {
     "negative": negative,
     "absolute": absolute,
     "fmod": fmod,
+    "meet": lambda a, b: Bounds(np.maximum(a.low, b.low), np.minimum(a.high, b.high), b.nan),  # a restates b
     "blur": lambda x, error: outward(x.low, x.high, error=error.high.item()),  # any value that near to x
     "less": _comparison(np.less),
     "less_equal": _comparison(np.less_equal),

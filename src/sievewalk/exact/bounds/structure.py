@@ -71,7 +71,9 @@ def _gather(node: Node, source: Bounds, *indices: Bounds) -> Bounds:
     if not unsure.any():
         return exact._replace(high=exact.high.copy()) if exact.is_known else exact
     axes = tuple(range(len(shape)))
-    anywhere = Bounds(source.low.min(axes), source.high.max(axes), filled(source.nan, shape).any(axes))
+    anywhere = Bounds(
+        source.low.min(axes), source.high.max(axes), np.asarray(filled(source.nan, shape).any(axes))
+    )
     result = select(unsure, anywhere, exact)._replace(whole=source.whole)
     if exact.form is None:
         return result
@@ -87,7 +89,7 @@ def _sum(x: Bounds, shape: Shape, count: int, total: Callable[[Array], Array], s
 
     def opposed() -> Array:
         rises, falls = summed(np.maximum(wide.high, 0.0)), summed(np.minimum(wide.low, 0.0))
-        return (rises == np.inf) & (falls == -np.inf)
+        return np.asarray((rises == np.inf) & (falls == -np.inf))
 
     wide = outward(x.low, x.high, error=(count + 1) * EPSILON)
     low, high, nan = settled_sum(summed(wide.low) - slack, summed(wide.high) + slack, opposed)[:3]
@@ -118,7 +120,7 @@ def _scatter_add(node: Node, values: Bounds, *indices: Bounds) -> Bounds:
     result = _sum(values, shape, math.prod(shape), total)
     if not unsure.any():
         return result
-    return select(filled(unsure, shape).any(tuple(range(len(shape)))), unbounded(), result)
+    return select(np.asarray(filled(unsure, shape).any(tuple(range(len(shape))))), unbounded(), result)
 
 
 def reduction(node: Node, x: Bounds, elementwise: Callable[..., Bounds]) -> Bounds:

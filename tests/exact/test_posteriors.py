@@ -1,0 +1,125 @@
+"""Several dimensions, against closed forms. Each test's false-alarm rate is about 1e-5 a marginal."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import sievewalk as sw
+
+ALARM = 1e-5
+LOG_TAU = np.log(2 * np.pi)
+
+
+def assert_evidence(fit, exact):
+    low, high = fit.log_evidence
+    assert low <= exact <= high < low + 1
+
+
+def assert_follows(draws, distribution):
+    assert stats.kstest(np.ravel(draws), distribution.cdf).pvalue > ALARM
+
+
+@pytest.mark.parametrize("slope", [sw.Real(), sw.Interval(-10, 10)])
+def test_regression_on_years(slope):
+    """Intercept and slope have a correlation of -0.99999."""
+    years = np.arange(1990.0, 2020)
+    y, n = 1 + years / 2 + np.random.default_rng(1).normal(size=30), 30
+
+    def kernel(a, b, sigma):
+        return -(n + 1) * np.log(sigma) - np.sum((y - a - b * years) ** 2) / (2 * sigma**2)
+
+    fit = sw.sample_exact(sw.Model(kernel, a=sw.Real(), b=slope, sigma=sw.Positive()), 30_000, rng=1)
+    line, spread = stats.linregress(years, y), np.sum((years - years.mean()) ** 2)
+    half_squares = line.stderr**2 * spread * (n - 2) / 2
+    assert_follows(fit["a"], stats.t(n - 2, line.intercept, line.intercept_stderr))
+    assert_follows(fit["b"], stats.t(n - 2, line.slope, line.stderr))
+    assert_follows(fit["sigma"] ** 2, stats.invgamma(n / 2 - 1, scale=half_squares))
+    volume = LOG_TAU - np.log(n * spread) / 2 - np.log(2)
+    assert_evidence(fit, volume + special.gammaln(n / 2 - 1) - (n / 2 - 1) * np.log(half_squares))
+    assert fit.converged and fit["a"].shape == (1, 30_000)
+
+
+def test_quadratic_form_in_four_dimensions():
+    centre, covariance = np.array([1, 100, -5, 3.0]), 0.9 + 0.1 * np.eye(4)
+    precision = np.linalg.inv(covariance)
+    model = sw.Model(
+        lambda x: -(x - centre) @ precision @ (x - centre) / 2, x=sw.Real(4, labels=list("abcd"))
+    )
+    fit = sw.sample_exact(model, 50_000, rng=1)
+    offsets = fit["x"][0] - centre
+    assert_follows(np.sum(offsets @ precision * offsets, axis=1), stats.chi2(4))
+    assert_follows(offsets[:, 1], stats.norm())
+    assert_evidence(fit, 2 * LOG_TAU + np.linalg.slogdet(covariance)[1] / 2)
+    assert fit.labels["x"] == tuple("abcd")
+
+
+def test_funnel():
+    model = sw.Model(lambda v, x: -v * v / 18 - v / 2 - x * x * np.exp(-v) / 2, v=sw.Real(), x=sw.Real())
+    fit = sw.sample_exact(model, 50_000, rng=1)
+    assert_follows(fit["v"], stats.norm(0, 3))
+    assert_follows(fit["x"] * np.exp(-fit["v"] / 2), stats.norm())
+    assert_evidence(fit, LOG_TAU + np.log(3))
+
+
+def test_remote_narrow_mode():
+    def kernel(x):
+        return np.logaddexp(-np.sum(x**2) / 2, -np.sum((x - 50) ** 2) / 2e-4 - np.log(1e-4))
+
+    draws = sw.RejectionSampler(kernel, sw.Real(2)).rvs(50_000, rng=1)
+    assert stats.binomtest(int((draws[:, 0] > 25).sum()), 50_000).pvalue > ALARM
+
+
+def test_poles_on_a_matrix():
+    sampler = sw.RejectionSampler(lambda x: np.sum(-np.log(x) / 2 - x), sw.Positive((2, 1)))
+    draws = sampler.rvs(30_000, rng=1)
+    assert_follows(draws, stats.gamma(0.5))
+    assert (
+        draws.shape == (30_000, 2, 1)
+        and sampler.log_normalizer[0] <= np.log(np.pi) <= sampler.log_normalizer[1]
+    )
+
+
+def test_integer_beside_a_real():
+    model = sw.Model(
+        lambda k, x: k * np.log(x) - special.gammaln(k + 1) - 2 * x, k=sw.Integer(0, np.inf), x=sw.Positive()
+    )
+    fit = sw.sample_exact(model, 50_000, rng=1)
+    assert_follows(fit["x"], stats.expon())
+    assert_evidence(fit, 0.0)
+    counts = np.bincount(np.minimum(fit["k"].ravel(), 5))
+    assert stats.chisquare(counts, 50_000 / np.array([2, 4, 8, 16, 32, 32])).pvalue > ALARM
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_simplex(size):
+    powers = np.arange(1.0, size + 1)
+    fit = sw.sample_exact(sw.Model(lambda p: np.sum(powers * np.log(p)), p=sw.Simplex(size)), 30_000, rng=1)
+    assert_follows(fit["p"][..., -1], stats.beta(size + 1, np.sum(powers[:-1] + 1)))
+    assert_evidence(fit, special.gammaln(powers + 1).sum() - special.gammaln(np.sum(powers + 1)))
+
+
+def test_ordered():
+    fit = sw.sample_exact(sw.Model(lambda x: -np.sum(x), x=sw.Ordered(2, low=0)), 30_000, rng=1)
+    assert_follows(fit["x"][..., 0], stats.expon(scale=0.5))
+    assert_evidence(fit, -np.log(2))
+
+
+def test_one_parameter():
+    fit = sw.sample_exact(sw.Model(lambda rate: -rate, rate=sw.Positive()), 30_000, rng=1)
+    assert_follows(fit["rate"], stats.expon())
+    assert_evidence(fit, 0.0)
+
+
+def test_refusals():
+    with pytest.raises(sw.EnvelopeError, match=r"7 dimensions.*sw\.sample"):
+        sw.sample_exact(sw.Model(lambda x: -np.sum(x * x), x=sw.Real(7)), 10)
+    with pytest.raises(sw.ImproperError, match="y goes to -inf"):
+        sw.sample_exact(sw.Model(lambda x, y: -x * x, x=sw.Real(), y=sw.Real()), 10)
+    with pytest.raises(sw.SamplingError, match="improper"):
+        sw.sample_exact(sw.Model(lambda x, y: -((x - y) ** 2), x=sw.Real(), y=sw.Real()), 10)
+    with pytest.raises(sw.SamplingError, match="improper"):  # only along rays, and slowly
+        sw.sample_exact(sw.Model(lambda x: -np.log1p(np.sum(x * x)), x=sw.Real(2)), 10)
+    with pytest.raises(sw.ModelError, match=r"sw\.sample"):
+        sw.sample_exact(sw.Model(lambda s: -np.trace(s), s=sw.Covariance(2)), 10)
+    with pytest.raises(sw.ModelError, match="takes a Model"):
+        sw.sample_exact(lambda x: -x * x, 10)
