@@ -6,20 +6,22 @@ the simplex uses Aitchison's additive log-ratio.
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, Shape, arrays, constant, loops, ops
-from sievewalk.graph.node import without_repeats
+from sievewalk.graph import Node, Shape, arrays, constant, loops, ops
+from sievewalk.graph.node import broadcast, without_repeats
 
 ShapeLike = int | Sequence[int]
 Labels = Iterable[object] | None
 # Up to here, doubles tell apart the halves between integers.
 LARGEST_INTEGER = 2**51
+# Bounds this far from zero on both sides are stand-ins for no bounds, and the values lie near zero.
+_FAR = 1e5
 
 
 class Constrained(NamedTuple):
@@ -102,23 +104,22 @@ class Interval(Box):
                 f"An interval needs low < high, but got {low!r} and {high!r}. Use np.inf for no bound."
             )
 
-    def _by_bounds(self, neither: Node, below: Node, above: Node, both: Node) -> Node:
-        has_low, has_high = (_uniform(np.isfinite(bound)) for bound in (self.low, self.high))
-        return ops.where(has_low, ops.where(has_high, both, below), ops.where(has_high, above, neither))
+    def _by_bounds(self, apply: Callable[["_Map", Node, Node], Sequence[Node]]) -> Sequence[Node]:
+        """For each entry, the results of `apply(way, low, high)` for the map that suits its bounds."""
+        kinds = np.isfinite(self.low) + 2 * np.isfinite(self.high)
+        kinds = kinds + ((kinds == 3) & (self.low < -_FAR) & (self.high > _FAR))
+        results: Sequence[Node] = ()
+        for kind in np.unique(kinds):
+            own = apply(_MAPS[kind], constant(self.low), constant(self.high))
+            results = [ops.where(kinds == kind, *pair) for pair in zip(own, results, strict=False)] or own
+        return results
 
     def constrain(self, free: Node) -> Constrained:
-        low, high = constant(self.low), constant(self.high)
-        # Measured from the nearer end, so that both ends keep their resolution.
-        tail = ops.exp(-abs(free))
-        inset = (high - low) * (tail / (1 + tail))
-        between = ops.where(free < 0, low + inset, high - inset)
-        value = self._by_bounds(free, low + ops.exp(free), high - ops.exp(free), between)
-        log_slope = ops.log(high - low) - abs(free) - 2 * ops.log1p(tail)
-        return Constrained(value, self._by_bounds(constant(0.0), free, free, log_slope), self.contains(value))
+        value, log_slope = self._by_bounds(lambda way, low, high: way.forward(free, low, high))
+        return Constrained(value, broadcast(log_slope, value.shape), self.contains(value))
 
     def unconstrain(self, value: Node) -> Node:
-        above_low, below_high = ops.log(value - self.low), ops.log(self.high - value)
-        return self._by_bounds(value, above_low, below_high, above_low - below_high)
+        return self._by_bounds(lambda map, low, high: [map.backward(value, low, high)])[0]
 
     def contains(self, value: Node) -> Node:
         return (value > self.low) & (value < self.high)
@@ -127,8 +128,43 @@ class Interval(Box):
         return {ops.log(value): free} if np.all((self.low == 0) & (self.high == np.inf)) else {}
 
 
-def _uniform(flags: Array) -> Array | bool:
-    return bool(flags.all()) if flags.all() or not flags.any() else flags
+class _Map(NamedTuple):
+    """From (free, low, high) to the value and its log slope, and from (value, low, high) back."""
+
+    forward: Callable[[Node, Node, Node], tuple[Node, Node]]
+    backward: Callable[[Node, Node, Node], Node]
+
+
+def _logistic(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
+    """Measured from the nearer end, so that both ends keep their resolution."""
+    tail = ops.exp(-abs(free))
+    inset = (high - low) * (tail / (1 + tail))
+    log_slope = ops.log(high - low) - abs(free) - 2 * ops.log1p(tail)
+    return ops.where(free < 0, low + inset, high - inset), log_slope
+
+
+def _logistic_about_zero(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
+    """Shifted and stretched to equal the identity near zero, where numbers far finer than the bounds' lie."""
+    unit, negative = 1 / (1 / high - 1 / low), free < 0
+    distance = ops.where(negative, -free, free) / unit
+    rise = -ops.expm1(-distance)
+    near, far = ops.where(negative, low, high), ops.where(negative, high, low)
+    divisor = unit / abs(near) + unit / abs(far) * ops.exp(-distance)
+    return ops.where(negative, -unit, unit) * rise / divisor, -distance - 2 * ops.log(divisor)
+
+
+_MAPS = [
+    _Map(lambda free, low, high: (free, constant(0.0)), lambda value, low, high: value),
+    _Map(lambda free, low, high: (low + ops.exp(free), free), lambda value, low, high: ops.log(value - low)),
+    _Map(
+        lambda free, low, high: (high - ops.exp(free), free), lambda value, low, high: ops.log(high - value)
+    ),
+    _Map(_logistic, lambda value, low, high: ops.log(value - low) - ops.log(high - value)),
+    _Map(
+        _logistic_about_zero,
+        lambda value, low, high: (ops.log1p(-value / low) - ops.log1p(-value / high)) / (1 / high - 1 / low),
+    ),
+]
 
 
 class Real(Interval):

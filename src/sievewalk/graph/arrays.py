@@ -15,6 +15,7 @@ from sievewalk.graph.node import (
     Shape,
     as_node,
     broadcast,
+    common_shape,
     compact,
     constant,
     without_repeats,
@@ -54,13 +55,13 @@ def gather(operand: Operand, indices: Sequence[Operand], shape: Shape | None = N
     """`operand[*indices]`, broadcast to `shape`: one index array an axis, clamped to that axis."""
     source = as_node(operand)
     if shape is None:
-        shape = np.broadcast_shapes(*(as_node(index).shape for index in indices))
+        shape = common_shape(*(as_node(index).shape for index in indices))
     if 0 in shape:
         return constant(np.empty(shape, source.dtype))
     source = compact(source)
     kept = zip(indices[len(indices) - source.ndim :], source.shape, strict=True)
     positions = [_shortened(index if length > 1 else 0) for index, length in kept]
-    core = np.broadcast_shapes(*(position.shape for position in positions))
+    core = common_shape(*(position.shape for position in positions))
     core = (1,) * (len(shape) - len(core)) + core if core else core
     if all(
         length == 1 or whole_axis(position, length, len(core)) == axis + len(core) - source.ndim
@@ -77,7 +78,7 @@ def gather(operand: Operand, indices: Sequence[Operand], shape: Shape | None = N
             if start <= lowest and highest < start + piece.size:
                 return gather(piece, np.unravel_index(flat - start, piece.shape) if piece.ndim else (), shape)
             start += piece.size
-    core = np.broadcast_shapes(*(position.shape for position in positions))
+    core = common_shape(*(position.shape for position in positions))
     return broadcast(fold("gather", (source, *positions), core, source.dtype), shape)
 
 
@@ -93,7 +94,8 @@ def rearrange(operand: Operand, move: Callable[[Array], Any]) -> Node:
 
 
 def reshape(operand: Operand, shape: Shape) -> Node:
-    return rearrange(operand, lambda array: array.reshape(shape))
+    source = as_node(operand)
+    return source if source.shape == shape else rearrange(source, lambda array: array.reshape(shape))
 
 
 def ravel(operand: Operand) -> Node:
@@ -180,7 +182,7 @@ def replace(source: Node, key: Any, entries: Operand) -> Node:
 def scatter_add(operand: Operand, indices: Sequence[Operand], shape: Shape) -> Node:
     """Zeros of `shape`, to which each entry is added at its index. The transpose of `gather`."""
     values = as_node(operand)
-    domain = np.broadcast_shapes(values.shape, *(as_node(each).shape for each in indices))
+    domain = common_shape(values.shape, *(as_node(each).shape for each in indices))
     values = broadcast(ops.cast(values, float if values.dtype is float else int), domain)
     if not values.size:
         return broadcast(values.dtype(), shape)
@@ -203,8 +205,10 @@ def reduce(kind: str, operand: Operand, axis: Axes = None, *, keepdims: bool = F
     The kind "add_logs" is the sum of the entries' logs.
     """
     source = as_node(operand)
-    if source.dtype is bool and not kind.startswith("bitwise"):
-        source = ops.cast(source, int)
+    if kind == "add_logs" or (source.dtype is bool and not kind.startswith("bitwise")):
+        source = ops.cast(source, float if kind == "add_logs" else int)
+    if not source.shape and axis is None:
+        return ops.log(source) if kind == "add_logs" else source
     axes = normalize_axis_tuple(range(source.ndim) if axis is None else axis, source.ndim)
     kept = tuple(1 if each in axes else length for each, length in enumerate(source.shape))
     shape = kept if keepdims else tuple(length for each, length in enumerate(kept) if each not in axes)

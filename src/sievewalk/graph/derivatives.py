@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sievewalk.graph import arrays, loops, ops
-from sievewalk.graph.node import Node, Shape, ancestry, as_node, broadcast, dependents
+from sievewalk.graph.node import Node, Shape, ancestry, as_node, broadcast, dependents, variable
 from sievewalk.graph.partials import PARTIALS
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import SEVERAL_RESULTS, is_elementwise
@@ -197,19 +197,56 @@ def _through_loop(node: Node, cotangents: dict[int, Node], varying: set[Node]) -
         return substitute(nodes, dict(zip(body.placeholders, [counter, *state, *captured], strict=True)))
 
     history = loops.scan(lambda at, state: (inside(body.updates, at, state), state), initial, body.length)[1]
+    later = [variable(initial[at].shape) for at in floats]
+    seeds = [(body.updates[at], each) for at, each in zip(floats, later, strict=True)]
+    seeds += [(body.results[at], each[body.counter]) for at, each in cotangents.items() if at >= count]
+    shares = pull_back(seeds, [*(body.carried[at] for at in floats), *(body.captured[at] for at in wanted)])
+    # A step that reads a few entries of a long array must not add a whole array to its cotangent.
+    deferred: dict[int, list[Node]] = {}
+    for at in range(len(floats), len(shares)):
+        shares[at], deferred[at] = _without_small_scatters(shares[at])
+    needed = list(dict.fromkeys(arg for each in deferred.values() for part in each for arg in part.args))
+    recorded = [each for each in needed if not each.is_constant and each is not body.counter]
 
-    def backwards(counter: Node, sums: list[Node]) -> list[Node]:
+    def backwards(counter: Node, sums: list[Node]) -> tuple[list[Node], list[Node]]:
         step = body.length - 1 - counter
-        seeds = [(body.updates[at], each) for at, each in zip(floats, sums, strict=False)]
-        seeds += [(body.results[at], each[step]) for at, each in cotangents.items() if at >= count]
-        shares = pull_back(
-            seeds, [*(body.carried[at] for at in floats), *(body.captured[at] for at in wanted)]
-        )
-        shares = inside(shares, step, [stack[step] for stack in history])
-        return [share if at < len(floats) else sums[at] + share for at, share in enumerate(shares)]
+        found = inside([*shares, *recorded], step, [stack[step] for stack in history])
+        found = substitute(found, dict(zip(later, sums, strict=False)))
+        new = [found[at] if at < len(floats) else old + found[at] for at, old in enumerate(sums)]
+        return new, found[len(sums) :]
 
     start = [cotangents.get(at, broadcast(0.0, initial[at].shape)) for at in floats]
     start += [broadcast(0.0, captured[at].shape) for at in wanted]
+    totals, stacks = loops.scan(backwards, start, body.length)
+    by_step = {each: stack[::-1] for each, stack in zip(recorded, stacks, strict=True)}
+    by_step[body.counter] = as_node(np.arange(body.length))
+    for at, scatters in deferred.items():
+        totals[at] = sum((_scatter_of_all_steps(each, by_step) for each in scatters), totals[at])
     positions = [at + 1 for at in floats] + [at + count + 1 for at in wanted]
-    found = dict(zip(positions, loops.repeat(backwards, start, body.length), strict=True))
-    return [found.get(position) for position in range(len(node.args))]
+    by_position = dict(zip(positions, totals, strict=True))
+    return [by_position.get(position) for position in range(len(node.args))]
+
+
+def _without_small_scatters(total: Node) -> tuple[Node, list[Node]]:
+    """The rest of a sum, and those of its parts that scatter a few entries over a much larger array."""
+    rest, scatters, pending, opened = broadcast(0.0, total.shape), [], [total], set()
+    while pending:
+        part = pending.pop()
+        if part.op == "add" and part.shape == total.shape and part not in opened:
+            opened.add(part)
+            pending += part.args
+        elif part.op == "scatter_add" and part.shape == total.shape and 4 * part.args[0].size < part.size:
+            scatters.append(part)
+        else:
+            rest = rest + part
+    return rest if scatters else total, scatters
+
+
+def _scatter_of_all_steps(scatter: Node, by_step: dict[Node, Node]) -> Node:
+    def stacked(arg: Node) -> Node:
+        padded = (1,) * (scatter.args[0].ndim - arg.ndim) + arg.shape
+        return arrays.reshape(by_step[arg], (by_step[arg].shape[0], *padded)) if arg in by_step else arg
+
+    values, *indices = map(stacked, scatter.args)
+    steps = next(iter(by_step.values())).shape[0]
+    return arrays.scatter_add(broadcast(values, (steps, *scatter.args[0].shape)), indices, scatter.shape)

@@ -1,10 +1,11 @@
 """Elementwise ops. They broadcast and promote as NumPy does, and simplify only where the value is kept."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from sievewalk.graph.node import Node, Operand, as_node, broadcast, compact, constant
+from sievewalk.graph.node import Node, Operand, as_node, broadcast, common_shape, compact, constant
 from sievewalk.graph.values import fold
 
 COMPARISONS = frozenset({"less", "less_equal", "equal"})
@@ -24,7 +25,10 @@ _LARGEST_MULTIPLIED_POWER = 8
 
 
 def common_dtype(*nodes: Node) -> type:
-    present = {node.dtype for node in nodes}
+    return _promoted(*(node.dtype for node in nodes))
+
+
+def _promoted(*present: type) -> type:
     return float if float in present else int if int in present else bool
 
 
@@ -34,22 +38,22 @@ def apply(op: str, *operands: Operand, detail: str | None = None) -> Node:
     `detail="lanewise"` asks for the C library's or SciPy's own routine, where there is also a vector one.
     """
     nodes = [as_node(operand) for operand in operands]
-    shapes = {node.shape for node in nodes}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    *takes, gives = _dtypes(op, nodes)
-    args = tuple(cast(compact(node), dtype) for node, dtype in zip(nodes, takes, strict=True))
+    shape = common_shape(*[node.shape for node in nodes])
+    *takes, gives = _dtypes(op, *[node.dtype for node in nodes])
+    args = tuple(map(cast, map(compact, nodes), takes))
     simpler = _simplified(op, args)
     if simpler is None:
-        core = np.broadcast_shapes(*(arg.shape for arg in args)) if shape else shape
+        core = common_shape(*[arg.shape for arg in args]) if shape else shape
         simpler = fold(op, args, core, gives, detail)
     return broadcast(simpler, shape)
 
 
-def _dtypes(op: str, nodes: list[Node]) -> list[type]:
+@functools.cache
+def _dtypes(op: str, *given: type) -> list[type]:
     """The types that the op's arguments are cast to, then that of its result."""
     if op == "where":
-        return [bool, *[common_dtype(*nodes[1:])] * 3]
-    common = common_dtype(*nodes)
+        return [bool, *[_promoted(*given[1:])] * 3]
+    common = _promoted(*given)
     if op in BITWISE:
         if common is float:
             raise TypeError(f"{op} takes integers or booleans, not floats.")
@@ -59,7 +63,7 @@ def _dtypes(op: str, nodes: list[Node]) -> list[type]:
         gives = bool if op in COMPARISONS else takes
     else:
         takes, gives = _SIGNATURES.get(op, (float, float))
-    return [*[takes] * len(nodes), gives]
+    return [*[takes] * len(given), gives]
 
 
 def _simplified(op: str, args: tuple[Node, ...]) -> Node | None:

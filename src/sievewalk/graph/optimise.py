@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sievewalk.graph import arrays, ops
+from sievewalk.graph.groups import by_groups
+from sievewalk.graph.linear_forms import is_square
 from sievewalk.graph.node import Node, ancestry
 from sievewalk.graph.rewrite import rebuild, rewrite
 from sievewalk.graph.statistics import collapse
@@ -22,23 +24,31 @@ def optimise(kernel: Node) -> Node:
 
 
 def simplify(kernel: Node) -> Node:
-    """Cheaper entries for large arrays. The structure of the kernel stays."""
+    """Cheaper entries for large arrays, and sums over groups in place of rows. Terms stay apart."""
     ordered = ancestry([kernel])
     exact = set(ancestry([node for node in ordered if node.op in _DISCONTINUOUS]))
     new: dict[Node, Node] = {}
     for node in ordered:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if node.size >= _FEWEST_ENTRIES and node not in exact:
+        if node not in exact and (node.size >= _FEWEST_ENTRIES or _is_total(node)):
             new[node] = _cheaper(new[node])
     return new[kernel]
 
 
+def _is_total(node: Node) -> bool:
+    return node.op == "reduce" and node.detail[0] == "add" and node.size == 1 and node.dtype is float
+
+
 def _cheaper(node: Node) -> Node:
+    if _is_total(node):
+        return by_groups(node)
     if node.op == "divide" and node.args[1].size < node.size:
         inverse = 1 / node.args[1]
         return (
             node if inverse.is_constant and not np.isfinite(inverse.value).all() else node.args[0] * inverse
         )
+    if is_square(node) and node.args[0].op == "absolute":
+        return ops.square(node.args[0].args[0])
     if node.op == "log" and node.args[0].op == "exp":
         return node.args[0].args[0]
     if node.op == "where" and node.args[1].op == node.args[2].op == "log":
@@ -60,11 +70,11 @@ def term_values(terms: Sequence[Term]) -> list[Node]:
 
 
 def _inner_sum(node: Node) -> Node:
-    if node.op != "reduce" or node.detail[0] != "add" or node.shape or node.dtype is not float:
+    if not _is_total(node):
         return node
     parts = split(node)
     terms = [new for term in parts.terms for new in _improved(term, outermost=False)]
-    return node if terms == parts.terms else Sum(terms, parts.guards).value
+    return node if terms == parts.terms else arrays.reshape(Sum(terms, parts.guards).value, node.shape)
 
 
 def _improved(term: Term, *, outermost: bool) -> list[Term]:

@@ -124,9 +124,10 @@ def fold(op: str, args: tuple[Node, ...], shape: tuple[int, ...], dtype: type, d
     """The node with these fields, or its value if that is already known."""
     if 0 in shape:
         return constant(np.empty(shape, dtype))
-    if all(arg.op == "constant" for arg in args):
-        return constant(compute(Node(op, args, shape, dtype, detail), [arg.detail for arg in args]))
-    return intern(op, args, shape, dtype, detail)
+    for arg in args:
+        if arg.op != "constant":
+            return intern(op, args, shape, dtype, detail)
+    return constant(compute(Node(op, args, shape, dtype, detail), [arg.detail for arg in args]))
 
 
 def evaluate(roots: Sequence[Node], given: Mapping[Node, ArrayLike]) -> list[Array]:

@@ -9,9 +9,11 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 SCALAR_TYPES: dict[type, str] = {float: "double", int: "i64", bool: "i1", bytes: "ptr"}
+# LLVM selects and orders a basic block's instructions in quadratic time, so longer ones are cut.
+_LONGEST_BASIC_BLOCK = 150
 
 
 @dataclass(eq=False)
@@ -25,8 +27,7 @@ class Block:
     known: dict[Any, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     """One number in each lane or, if `uniform`, one for all lanes. The dtype `bytes` is a pointer."""
 
     text: str
@@ -43,14 +44,26 @@ Position: TypeAlias = int | Value
 
 
 class Function:
-    def __init__(self, lanes: int, declarations: dict[str, str]) -> None:
-        self.lanes, self.declarations = lanes, declarations
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.declarations: dict[str, str] = {}
         self.root = Block()
         self._cells: list[str] = []
         self._numbers = itertools.count()
 
     def text(self, header: str) -> str:
-        return "\n".join([f"define {header} nounwind {{", *self._cells, *self.root.lines, "}"])
+        definition = [f"define {header} nounwind {{", *self._cells, *self.root.lines, "}"]
+        return "\n".join([*self.declarations.values(), *definition])
+
+    def cut_long_blocks(self, always: Value) -> None:
+        """Insert branches on a condition that holds, though LLVM must not know that."""
+        lines, self.root.lines, length = self.root.lines, [], 0
+        for line in lines:
+            length = 0 if line.endswith(":") else length + 1
+            if length > _LONGEST_BASIC_BLOCK:
+                self.leave_unless(self.root, always, self.root)
+                length = 0
+            self.root.lines.append(line)
 
     def type(self, dtype: type, uniform: bool = False) -> str:
         return SCALAR_TYPES[dtype] if uniform else f"<{self.lanes} x {SCALAR_TYPES[dtype]}>"
@@ -105,7 +118,10 @@ class Function:
 
     def alike(self, *values: Value) -> list[Value]:
         """The values, all uniform or all not."""
-        return list(values) if all(each.uniform for each in values) else [self.widen(each) for each in values]
+        for each in values:
+            if not each.uniform:
+                return list(map(self.widen, values))
+        return list(values)
 
     def binary(self, opcode: str, first: Value, second: Value) -> Value:
         left, right = self.alike(first, second)
@@ -123,7 +139,7 @@ class Function:
         )
 
     def call(self, name: str, dtype: type, uniform: bool, *arguments: Value) -> Value:
-        """Call a pure function, which is declared unless the module defines it."""
+        """Call a pure function."""
         returns = self.type(dtype, uniform)
         if name not in self.declarations:
             parameters = ", ".join(self.type(each.dtype, each.uniform) for each in arguments)
@@ -152,9 +168,12 @@ class Function:
 
     def weighted_sum(self, start: int, weights: list[int], positions: list[Position]) -> Position:
         """start + sum(weights * positions), with the outer loops' share computed outside the inner ones."""
-        pairs = [(weight, position) for weight, position in zip(weights, positions, strict=True) if weight]
-        start += sum(weight * position for weight, position in pairs if isinstance(position, int))
-        unknown = [(weight, position) for weight, position in pairs if isinstance(position, Value)]
+        unknown = []
+        for weight, position in zip(weights, positions, strict=True):
+            if isinstance(position, int):
+                start += weight * position
+            elif weight:
+                unknown.append((weight, position))
         total: Value | None = None
         for weight, position in sorted(unknown, key=lambda pair: pair[1].block.depth):
             term = position if weight == 1 else self.binary("mul", position, self.literal(weight))
@@ -176,9 +195,11 @@ class Function:
         self._cells.append(f"{name} = alloca {self.type(dtype, uniform)}")
         return Cell(self, name, dtype, uniform)
 
-    def leave_unless(self, block: Block, condition: Value, loop: Block) -> None:
+    def leave_unless(self, block: Block, condition: Value, loop: Block, *, rare: bool = False) -> None:
+        """If the condition is `rare`, LLVM keeps registers for the path that leaves."""
         label = f"b{next(self._numbers)}"
-        block.lines += [f"br i1 {condition.text}, label %{label}, label %{loop.end}", f"{label}:"]
+        odds = ', !prof !{!"branch_weights", i32 1, i32 30}' if rare else ""
+        block.lines += [f"br i1 {condition.text}, label %{label}, label %{loop.end}{odds}", f"{label}:"]
 
     @contextmanager
     def loop(self, parent: Block, limit: Position) -> Iterator[tuple[Block, Position]]:

@@ -27,6 +27,18 @@ def _extreme(comparison: str, for_integers: str) -> Rule:
     return rule
 
 
+def _shift(opcode: str) -> Rule:
+    """As in NumPy, a count outside 0 to 63 shifts every bit out. LLVM leaves that undefined."""
+
+    def rule(code: Function, bits: Value, count: Value) -> Value:
+        shifted = code.binary(opcode, bits, count)
+        if count.is_literal and 0 <= int(count.text) < 64:
+            return shifted
+        return code.select(code.binary("icmp ult", count, code.literal(64)), shifted, code.literal(0))
+
+    return rule
+
+
 def _negative(code: Function, x: Value) -> Value:
     if x.dtype is float:
         return code.pure(f"fneg {code.typed(x)}", float, x.uniform, x)
@@ -51,8 +63,8 @@ INSTRUCTIONS: dict[str, Rule] = {
     "bitwise_and": _binary("", "and"),
     "bitwise_or": _binary("", "or"),
     "bitwise_xor": _binary("", "xor"),
-    "left_shift": _binary("", "shl"),
-    "right_shift": _binary("", "lshr"),
+    "left_shift": _shift("shl"),
+    "right_shift": _shift("lshr"),
     "maximum": _extreme("fcmp ogt", "smax"),
     "minimum": _extreme("fcmp olt", "smin"),
     "negative": _negative,

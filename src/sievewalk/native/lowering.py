@@ -43,6 +43,8 @@ def _identity(kind: str, dtype: type) -> float:
 
 def _aligned(index: Index, shape: Shape) -> tuple[Position, ...]:
     """The index of an argument that is broadcast."""
+    if not shape:
+        return ()
     trailing = index[len(index) - len(shape) :]
     return tuple(position if length > 1 else 0 for position, length in zip(trailing, shape, strict=True))
 

@@ -2,14 +2,28 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+
+from sievewalk import forks
 
 ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 # LLVM's better register allocator takes more than linear time, so a very long function does without it.
 _MOST_LINES_TO_OPTIMISE = 12_000
+_MOST_UNWATCHED_LINES = 2_000
+forks.wait_for(llvm.ffi.lib._lock)
+
+
+class Source(NamedTuple):
+    """The LLVM text that defines one function, and the routines that it calls."""
+
+    name: str
+    text: str
+    routines: "tuple[Source, ...]"
 
 
 @dataclass(frozen=True)
@@ -50,22 +64,31 @@ def _prepare(text: str, target: Target) -> tuple[Any, Any]:
     return module, machine
 
 
-def assembly(text: str, target: Target) -> str:
+def assembly(source: Source, target: Target) -> str:
     """The assembly language for any target, whether or not it can run here."""
-    module, machine = _prepare(text, target)
+    module, machine = _prepare(source.text, target)
     module.verify()
-    return str(machine.emit_assembly(module))
+    return "\n".join([machine.emit_assembly(module), *(assembly(each, target) for each in source.routines)])
 
 
 class Executable:
-    """Machine code, which is freed with this object. `run` releases the GIL."""
+    """Machine code, which is freed with this object."""
 
-    def __init__(self, text: str, target: Target) -> None:
-        module, machine = _prepare(text, target)
+    def __init__(self, source: Source, target: Target) -> None:
+        module, machine = _prepare(source.text, target)
         self._context = module._context
         self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        self.run = ENTRY_POINT(self._engine.get_function_address("run"))
+        self._routines = [_compile_routine(each, target) for each in source.routines]
+        for each, routine in zip(source.routines, self._routines, strict=True):
+            self._engine.add_global_mapping(module.get_function(each.name), routine.address)
+        if source.text.count("\n") < _MOST_UNWATCHED_LINES:
+            self._engine.finalize_object()
+        else:  # LLVM cannot be interrupted, but a wait for it can
+            pool = ThreadPoolExecutor(1)
+            finished = pool.submit(lambda: self._engine.finalize_object())
+            pool.shutdown(wait=False)
+            finished.result()
+        self.address: int = self._engine.get_function_address(source.name)
 
     def __del__(self) -> None:
         if hasattr(self, "_engine"):
@@ -73,4 +96,6 @@ class Executable:
 
 
 # Data go by pointer, so a model that is sampled again, or on other data, often has the same text.
-compile_text = functools.lru_cache(maxsize=32)(Executable)
+compile_program = functools.lru_cache(maxsize=32)(Executable)
+# Routines are shared by all programs, and are optimised even when their caller is too long for that.
+_compile_routine: Callable[[Source, Target], Executable] = functools.cache(Executable)

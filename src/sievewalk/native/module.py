@@ -1,9 +1,10 @@
-"""A whole program as LLVM text: its entry point, its mathematical functions and its memory.
+"""LLVM text for a program, with its memory, or for a mathematical routine that programs call.
 
-The entry point is `run(addresses, count, callback)`. `addresses` lists the scratch memory, the inputs,
+A program's entry point is `run(addresses, count, callback)`. `addresses` lists the scratch memory, the inputs,
 the outputs and the constants. It runs `count` chains, one group of lanes after another.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from sievewalk.native.assembly import Block, Function, Value
 from sievewalk.native.functions import VECTOR_FUNCTIONS
 from sievewalk.native.instructions import INSTRUCTIONS, lane_by_lane
 from sievewalk.native.lowering import Scope
+from sievewalk.native.machine import Source
 from sievewalk.native.storage import Buffer, Index, Registers, Shared, Storage, affine_form, row_major_strides
 
 # A call spills every vector register, but each inlined function takes milliseconds to compile.
@@ -48,31 +50,31 @@ class _Constant:
 
 
 class Module:
-    def __init__(
-        self, inputs: Sequence[Node], outputs: Sequence[Node], lanes: int, shared: Collection[Node]
-    ) -> None:
+    """The emitter of one function."""
+
+    def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.data: list[Array] = []
         self.callbacks: list[CallbackSite] = []
-        self.scratch_entries = self._scratch_in_use = self._inlined = 0
-        self._first_data = 1 + len(inputs) + len(outputs)
-        self._definitions: dict[str, str] = {}
+        self.scratch_entries = self._scratch_in_use = self._inlined = self._first_data = 0
+        self._routines: dict[str, Source] = {}
         self._constants: dict[Node, Storage] = {}
         self._in_memory: dict[Node, Shared] = {}
-        self.code = Function(lanes, self._definitions)
-        self._write_entry_point(inputs, outputs, shared)
-        entry_point = self.code.text("void @run(ptr %addresses, i64 %count, ptr %callback)")
-        self.text = "\n\n".join([*self._definitions.values(), entry_point])
+        self.code = Function(lanes)
 
-    def _write_entry_point(
+    def source(self, name: str, returns: str, parameters: str) -> Source:
+        return Source(name, self.code.text(f"{returns} @{name}({parameters})"), (*self._routines.values(),))
+
+    def write_program(
         self, inputs: Sequence[Node], outputs: Sequence[Node], shared: Collection[Node]
-    ) -> None:
-        code = self.code
+    ) -> Source:
+        code, self._first_data = self.code, 1 + len(inputs) + len(outputs)
         code.root.end = "finish"
         count = Value("%count", int, True, code.root)
         groups = code.binary(
             "udiv", code.binary("add", count, code.literal(self.lanes - 1)), code.literal(self.lanes)
         )
+        always = code.binary("icmp ne", count, code.literal(-1))
         with code.loop(code.root, groups) as (block, group):
 
             def argument(number: int, node: Node) -> Buffer:
@@ -93,7 +95,9 @@ class Module:
             scope = Scope(self, block, mask, given, dict(zip(outputs, targets, strict=True)))
             for result, target in zip(scope.run(outputs), targets, strict=True):
                 scope.copy(result, target)
+        code.cut_long_blocks(always)
         code.root.lines += ["br label %finish", "finish:", "ret void"]
+        return self.source("run", "void", "ptr %addresses, i64 %count, ptr %callback")
 
     def _address(self, number: int) -> Value:
         slot = self.code.advance(Value("%addresses", bytes, True, self.code.root), "ptr", number)
@@ -161,19 +165,19 @@ class Module:
                 self._inlined += 1
                 block.known[key] = self.inline(routine, values)[0]
             else:
-                name = self._define(op, len(values), routine)
-                block.known[key] = self.code.call(name, float, False, *map(self.code.widen, values))
+                callee = _routine(op, len(values), routine, self.lanes)
+                self._routines[callee.name] = callee
+                block.known[key] = self.code.call(callee.name, float, False, *map(self.code.widen, values))
         result: Value = block.known[key]
         return result
 
-    def _define(self, op: str, arity: int, routine: Callable[..., Node] | None) -> str:
-        name = f"{'vector' if routine else 'lanewise'}.{op}"
-        if name not in self._definitions:
-            caller, self.code = self.code, Function(self.lanes, self._definitions)
-            code = self.code
-            parameters = [Value(f"%x{number}", float, False, code.root) for number in range(arity)]
-            result = self.inline(routine, parameters)[0] if routine else lane_by_lane(code, op, *parameters)
-            code.root.lines.append(f"ret {code.typed(code.widen(result))}")
-            header = f"internal {code.type(float)} @{name}({', '.join(map(code.typed, parameters))})"
-            self._definitions[name], self.code = code.text(header), caller
-        return name
+
+@functools.cache
+def _routine(op: str, arity: int, recipe: Callable[..., Node] | None, lanes: int) -> Source:
+    module = Module(lanes)
+    code = module.code
+    parameters = [Value(f"%x{number}", float, False, code.root) for number in range(arity)]
+    result = module.inline(recipe, parameters)[0] if recipe else lane_by_lane(code, op, *parameters)
+    code.root.lines.append(f"ret {code.typed(code.widen(result))}")
+    name = f"{'vector' if recipe else 'lanewise'}.{op}"
+    return module.source(name, code.type(float), ", ".join(map(code.typed, parameters)))

@@ -31,13 +31,15 @@ class Program:
         target: machine.Target | None = None,
     ) -> None:
         self.inputs, self.outputs, self.lanes, self.shared = list(inputs), list(outputs), lanes, set(shared)
-        module = Module(inputs, outputs, lanes, self.shared)
+        module = Module(lanes)
+        source = module.write_program(inputs, outputs, self.shared)
         self.data, self.callbacks, self.scratch_entries = (
             module.data,
             module.callbacks,
             module.scratch_entries,
         )
-        self.executable = machine.compile_text(module.text, target or machine.host())
+        self.executable = machine.compile_program(source, target or machine.host())
+        self.entry_point = machine.ENTRY_POINT(self.executable.address)  # which releases the GIL
 
     def frame(self, count: int) -> "Frame":
         return Frame(self, count)
@@ -61,8 +63,9 @@ def _aligned_zeros(shape: Shape, dtype: type) -> Array:
     return padded[start : start + size].reshape(shape)
 
 
-def _lanes_first(lanes_last: Array) -> Array:
-    return lanes_last.transpose(-1, *range(lanes_last.ndim - 1))
+def _lanes_moved(lanes_last: Array, axis: int) -> Array:
+    """As `np.moveaxis(lanes_last, -1, axis)`, which takes longer than a small program."""
+    return lanes_last.transpose(*range(axis), -1, *range(axis, lanes_last.ndim - 1))
 
 
 class Frame:
@@ -95,13 +98,13 @@ class Frame:
                 if len(values) != len(target) * lanes
                 else values
             )
-            values = np.moveaxis(values.reshape(len(target), lanes, *node.shape), 1, -1)
+            values, target = values.reshape(len(target), lanes, *node.shape), _lanes_moved(target, 1)
         target[...] = values
 
     def read(self, number: int) -> Array:
         """A copy of an output, with a leading axis over the chains."""
         node = self.program.outputs[number]
-        values = np.array(np.moveaxis(self.outputs[number], -1, 1), dtype=node.dtype, order="C")
+        values = np.array(_lanes_moved(self.outputs[number], 1), dtype=node.dtype, order="C")
         return values.reshape(len(values) * self.program.lanes, *node.shape)[: self.count]
 
     def redirect(self, number: int, target: Array) -> None:
@@ -111,7 +114,7 @@ class Frame:
 
     def run(self) -> None:
         if not self.program.callbacks:
-            self.program.executable.run(self._addresses, self.count, None)
+            self.program.entry_point(self._addresses, self.count, None)
             return
         unfinished: list[BaseException] = []
 
@@ -123,14 +126,14 @@ class Frame:
             except BaseException as error:
                 unfinished[:] = [error]
 
-        self.program.executable.run(self._addresses, self.count, _CALLBACK(answer))
+        self.program.entry_point(self._addresses, self.count, _CALLBACK(answer))
         if unfinished:
             raise unfinished.pop()
 
     def _call_back(self, number: int) -> None:
         site = self.program.callbacks[number]
         status, flags, *slots = (
-            _lanes_first(self._scratch[start : start + math.prod(shape)].reshape(*shape, -1)).view(
+            _lanes_moved(self._scratch[start : start + math.prod(shape)].reshape(*shape, -1), 0).view(
                 float if dtype is float else int
             )
             for start, shape, dtype in site.slots

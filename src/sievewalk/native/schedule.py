@@ -5,6 +5,7 @@ a stage, all the work on arrays with the same number of rows shares one loop. A 
 gradient therefore take one pass over the data, and store nothing of the data's size.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -15,7 +16,7 @@ import numpy as np
 
 from sievewalk.graph import Node, Shape
 from sievewalk.graph.arrays import whole_axis
-from sievewalk.graph.node import ancestry
+from sievewalk.graph.node import ancestry, common_shape
 
 SMALL = 4  # arrays and axes up to this size are unrolled into registers
 _LONGEST_UNROLLED_INNER_AXIS, _LARGEST_UNROLLED_ROW = 16, 64
@@ -26,6 +27,7 @@ WHOLE_ARRAY_OPS = frozenset({"loop", "callback", "cholesky", "solve_lower"})
 _GIVEN_OPS = frozenset({"constant", "variable"})
 
 
+@functools.lru_cache(maxsize=1024)
 def looped_axes(shape: Shape) -> list[int]:
     """The axes that become loops, the rows' axis first. The others are unrolled."""
     long = [axis for axis, length in enumerate(shape) if length > SMALL]
@@ -50,7 +52,7 @@ class Job(NamedTuple):
 
     @property
     def domain(self) -> Shape:
-        return np.broadcast_shapes(*(source.shape for source in self.sources))
+        return common_shape(*(source.shape for source in self.sources))
 
     @property
     def rows(self) -> int:
@@ -98,6 +100,8 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
         elif accumulates(node):
             for job in _passes_of(node):
                 add_pass(job, stage - 1)
+        elif node.size <= SMALL and all(arg.size <= SMALL for arg in node.args):
+            stages[stage].nodes.append(node)
         else:
             own = {_whole(node.shape, node, node)}
             store = Job(node, (node,))

@@ -4,6 +4,7 @@ In memory each entry takes eight bytes a lane, with the lanes side by side. Data
 are read where NumPy keeps them.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from sievewalk.native.assembly import Block, Cell, Function, Position, Value
 Index = Sequence[Position]
 
 
+@functools.lru_cache(maxsize=1024)
 def row_major_strides(shape: Shape) -> list[int]:
     return [math.prod(shape[axis + 1 :]) if length > 1 else 0 for axis, length in enumerate(shape)]
 
@@ -34,6 +36,8 @@ class Registers:
     values: list[Value]
 
     def read(self, index: Index) -> Value:
+        if len(self.values) == 1:
+            return self.values[0]
         function = self.function
         flat = function.weighted_sum(0, row_major_strides(self.shape), list(index))
         if isinstance(flat, int):

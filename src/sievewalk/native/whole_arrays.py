@@ -68,8 +68,9 @@ def _loop(scope: Scope, node: Node, limit: Storage, *given: Storage) -> list[Sto
     assert times.uniform, "a loop's limit must be the same for all chains"
     steps: Position = int(times.text) if times.is_literal else times
     with scope.module.temporary_scratch(), code.loop(scope.block, steps) as (block, counter):
-        if body.masked:
-            block.repeats = scope.block.repeats  # its limit says nothing of how often it runs
+        branch = body.masked and steps == 1
+        if body.masked:  # its limit says nothing of how often it runs
+            block.repeats = 1 if branch else scope.block.repeats
         inside = bound | {body.counter: Registers(code, (), [code.value(counter)])}
         destinations: dict[Node, Buffer] = {}
         for old, new in moving:
@@ -85,7 +86,7 @@ def _loop(scope: Scope, node: Node, limit: Storage, *given: Storage) -> list[Sto
         mask = scope.mask
         if body.masked:
             mask = code.binary("and", mask, inside[body.carried[0]].read(()))
-            code.leave_unless(block, code.any_lane(mask), block)
+            code.leave_unless(block, code.any_lane(mask), block, rare=branch)
         inner = type(scope)(
             scope.module, block, mask, inside, dict(zip(body.outputs, rows, strict=True)) | destinations
         )
