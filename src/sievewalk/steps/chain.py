@@ -6,7 +6,6 @@ from typing import Any
 
 from sievewalk.graph import Node, Operand, arrays, constant, loops, ops
 from sievewalk.graph.loops import Output, State
-from sievewalk.graph.node import broadcast
 from sievewalk.graph.random import Stream
 from sievewalk.steps.block import Block
 from sievewalk.steps.posterior import Position, Posterior

@@ -9,11 +9,11 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, constant, ops
 from sievewalk.graph.node import broadcast
-from sievewalk.graph.random import Stream
 from sievewalk.steps.base import WORK_OF_A_COORDINATE, Move, Nodes, Rates
 from sievewalk.steps.block import Block
 from sievewalk.steps.chain import Chain
 from sievewalk.steps.geometry import Survey
+from sievewalk.steps.natural import within_interval
 from sievewalk.steps.partition import partition
 from sievewalk.steps.posterior import Posterior
 from sievewalk.steps.slice import SliceMove
@@ -30,12 +30,6 @@ def enumerations(posterior: Posterior, numbers: Array, survey: Survey) -> list[M
         move = Enumeration(block)
         moves += [move] if move.complete else [move, SliceMove(block, survey)]
     return moves
-
-
-def within_interval(whole: Node, stream: Stream) -> Node:
-    """Free coordinates for integers: uniform over the interval that each owns, as their conditional is."""
-    free = whole + (stream.uniform(whole.shape) - 0.5)
-    return ops.where(ops.equal(ops.floor(free + 0.5), whole), free, whole)  # unless rounding left it
 
 
 class Enumeration(Move):

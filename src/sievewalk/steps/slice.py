@@ -5,18 +5,18 @@ import numpy as np
 from sievewalk.graph import Array, Node, arrays, constant, ops
 from sievewalk.steps.base import WORK_OF_A_COORDINATE, Move, Nodes, Rates, Step
 from sievewalk.steps.block import Block
-from sievewalk.steps.chain import Chain
+from sievewalk.steps.chain import CROWD, Chain
 from sievewalk.steps.geometry import Survey
+from sievewalk.steps.natural import is_integer
 from sievewalk.steps.partition import partition
 from sievewalk.steps.posterior import Posterior
 
 # Neal's m. Units that move at once all wait for the slowest, so a crowd of them takes fewer steps.
-_MOST_WIDTHS, _MOST_WIDTHS_IN_A_CROWD, _CROWD = 32, 3, 32
+_MOST_WIDTHS, _MOST_WIDTHS_IN_A_CROWD = 32, 3
 _MOST_TRIES = 100
 # In mean distances moved, which for a normal is about a standard deviation. Shrinking is the cheaper search.
 _WIDTH = 5.0
 _LEAST_INTEGER_WIDTH = 4.0
-_PATIENT_EVERY = 8
 _USUAL_EVALUATIONS = 10
 
 
@@ -35,10 +35,8 @@ class SliceMove(Move):
 
     def __init__(self, block: Block, survey: Survey) -> None:
         super().__init__(block)
-        posterior, numbers = block.posterior, block.numbers[:, 0]
-        integers = posterior.numbers_of(name for name in block.names if posterior.supports[name].dtype is int)
-        self._least_width = np.where(posterior.mask(integers)[numbers], _LEAST_INTEGER_WIDTH, 1e-150)
-        self._set_width(_WIDTH * survey.modes[0].scales[numbers])
+        self._least_width = np.where(is_integer(block)[:, 0], _LEAST_INTEGER_WIDTH, 1e-150)
+        self._set_width(_WIDTH * survey.modes[0].scales[block.numbers[:, 0]])
 
     def _set_width(self, width: Array) -> None:
         self.settings["width"] = width.clip(self._least_width, 1e150)
@@ -70,7 +68,7 @@ class SliceMove(Move):
             left, right = ops.where(point < here, point, left), ops.where(point < here, right, point)
             return left, right, ops.where(inside & ~found, point, new), found | inside
 
-        most = _MOST_WIDTHS if shape[0] < _CROWD else _MOST_WIDTHS_IN_A_CROWD
+        most = _MOST_WIDTHS if shape[0] < CROWD else _MOST_WIDTHS_IN_A_CROWD
         left, leftward = here - width * stream.uniform(shape), ops.floor(most * stream.uniform(shape))
         left, right, *_ = chain.repeat(
             step_out,
@@ -79,13 +77,12 @@ class SliceMove(Move):
             proceed=lambda state: arrays.any_true(state[2] + state[3] > 0),
         )
         # The way back takes as many tries as the way there, so any rule that looks only at who has finished
-        # may stop the search. Leaving a crowd's stragglers in place, in most sweeps, keeps the cost linear.
-        stragglers = ops.where(chain.sweep & (_PATIENT_EVERY - 1), shape[0] // _CROWD, 0)
+        # may stop the search. The others stay where they are.
         *_, new, found = chain.repeat(
             shrink,
             (left, right, here, constant(np.zeros(shape, bool))),
             _MOST_TRIES,
-            proceed=lambda state: arrays.total(~state[3]) > stragglers,
+            proceed=lambda state: chain.waits_for(~state[3]),
         )
         chain.position = block.write(chain.position, new[:, None])
         return {"accepted": found, "distance": abs(new - here)}

@@ -1,0 +1,181 @@
+"""A given SciPy distribution as a proposal, and independence Metropolis from it: Tierney (1994), section 2.3.3."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sievewalk.distributions import from_scipy
+from sievewalk.errors import ModelError
+from sievewalk.graph import Array, Node, arrays, constant, ops, variable
+from sievewalk.graph.node import broadcast
+from sievewalk.steps.base import WORK_OF_A_COORDINATE, Move, Nodes, Rates
+from sievewalk.steps.block import Block
+from sievewalk.steps.chain import Chain
+from sievewalk.steps.geometry import Survey
+from sievewalk.steps.natural import to_free
+from sievewalk.steps.partition import partition
+from sievewalk.steps.posterior import Position, Posterior
+from sievewalk.steps.slice import SliceMove
+from sievewalk.steps.user_function import Role, UserFunction, takes
+from sievewalk.supports import Box
+
+_POINT = "proposed point"  # a keyword that no parameter can have
+
+
+def _draw(source: Any, is_function: bool, size: Any, rng: Any, /, **others: Any) -> Any:
+    distribution = source(**others) if is_function else source
+    if hasattr(distribution, "rvs"):
+        return distribution.rvs(random_state=rng, **({"size": size} if size else {}))
+    return distribution.sample(size, rng=rng)
+
+
+def _log_density(source: Any, is_function: bool, method: str, /, **others: Any) -> Any:
+    point = others.pop(_POINT)
+    return getattr(source(**others) if is_function else source, method)(point)
+
+
+class Proposal:
+    """A distribution, or a function of the other parameters that returns one, on the natural scale.
+
+    Its point is the value of one parameter, or those of several end to end. A distribution of one number
+    proposes each entry independently, and the entries can then be accepted `apart`.
+    """
+
+    def __init__(self, source: Any, posterior: Posterior, names: Sequence[str], survey: Survey) -> None:
+        self.posterior, self.names, self.survey = posterior, names, survey
+        self.title = f"The proposal for {', '.join(names)}"
+        self.supports = [posterior.supports[name] for name in names]
+        sizes = [math.prod(each.shape) for each in self.supports]
+        self.shape = self.supports[0].shape if len(names) == 1 else (sum(sizes),)
+        self._starts = np.cumsum([0, *sizes])
+        is_function = callable(source) and not hasattr(source, "rvs") and not isinstance(source, type)
+        others = [name for name in posterior.supports if name not in names]
+        wanted = takes(source, self.title, others) if is_function else []
+        start = posterior.values(posterior.unpack(constant(survey.starts[0])))
+        example = source(**{name: start[name].value.copy()[()] for name in wanted}) if is_function else source
+        method = "logpmf" if self.supports[0].dtype is int else "logpdf"
+        size, density_shape = self._try_out(example, method)
+        self.apart = hasattr(example, "support") and all(isinstance(each, Box) for each in self.supports)
+        self.covers = not self.apart or self._is_covered(*example.support())
+        self.remarks: list[str] = []
+        self._draw: Callable[..., list[Node]]
+        self._log_density: Callable[..., list[Node]]
+        if native := None if is_function else from_scipy(source):
+            self._draw = lambda values, stream: [arrays.reshape(native.draw(stream, size), self.shape)]
+            self._log_density = lambda values: [native.log_density(values[_POINT])]
+        else:
+            given = {name: posterior.kernel.variables[name] for name in wanted}
+            role = Role(self.title, {"its draw": self.shape})
+            self._draw = draw = UserFunction(
+                _draw, role, given, random=True, fixed=(source, is_function, size)
+            )
+            role, given = (
+                Role(self.title, {"its density": density_shape}),
+                given | {_POINT: variable(self.shape)},
+            )
+            self._log_density = UserFunction(_log_density, role, given, fixed=(source, is_function, method))
+            if draw.remarks or self._log_density.remarks:
+                self.remarks = ["calling Python for the proposal"]
+        self.faults = {"undefined": f"{self.title} gives NaN. Check the parameters of its distribution."}
+
+    def _try_out(self, example: Any, method: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The size to ask SciPy for, and the shape of the densities that it gives."""
+        if len({each.dtype for each in self.supports}) > 1:
+            raise ModelError(f"{self.title} cannot be both discrete and continuous. Give each its own step.")
+        kind, sample = ("discrete", "poisson(3)") if method == "logpmf" else ("continuous", "norm(0, 2)")
+        rng = np.random.default_rng(0)
+        try:
+            with np.errstate(all="ignore"):
+                event = (
+                    () if hasattr(example, "support") else np.squeeze(_draw(example, False, (), rng)).shape
+                )
+                size = self.shape[: len(self.shape) - len(event)]
+                drawn = np.reshape(_draw(example, False, size, rng), self.shape)
+                logs = np.asarray(getattr(example, method)(drawn))
+            native = from_scipy(example)
+            if np.isnan(logs).any() or (native and native.discrete != (kind == "discrete")):
+                raise ValueError("it has no density at its own draws")
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"{self.title} must be a {kind} SciPy distribution, such as stats.{sample}, for one number "
+                f"or for the shape {self.shape}. Trying it gave: {error}"
+            ) from None
+        return size, logs.shape
+
+    def _is_covered(self, low: Array, high: Array) -> bool:
+        boxes = [each for each in self.supports if isinstance(each, Box)]
+        lows, highs = np.hstack([[each.low.ravel(), each.high.ravel()] for each in boxes])
+        return bool(np.all((low <= lows.reshape(self.shape)) & (high >= highs.reshape(self.shape))))
+
+    def _by_name(self, point: Node) -> dict[str, Node]:
+        flat = arrays.ravel(point)
+        spans = zip(self.names, self.supports, self._starts, self._starts[1:], strict=False)
+        return {name: arrays.reshape(flat[start:end], each.shape) for name, each, start, end in spans}
+
+    def draw(self, chain: Chain, block: Block) -> tuple[Node, Node, Node]:
+        """Free coordinates for the block. Also whether each unit's are inside the support, and whether NaN."""
+        (point,) = self._draw(self.posterior.values(chain.position), chain.stream)
+        free, inside = to_free(chain, self._by_name(point))
+        return block.read(free), arrays.all_true(block.read(inside), -1), arrays.any_true(ops.isnan(point))
+
+    def log_density(self, block: Block, position: Position) -> Node:
+        """For each unit, in free coordinates."""
+        values = self.posterior.values(position)
+        point = ops.cast(
+            arrays.reshape(arrays.flatten([values[name] for name in self.names]), self.shape), float
+        )
+        (logs,) = self._log_density(values | {_POINT: point})
+        if self.apart:
+            own = arrays.total(block.read(self._by_name(broadcast(logs, self.shape))), -1)
+        else:
+            own = arrays.total(logs)
+        return own + block.log_jacobian(position)
+
+    def blocks(self, numbers: Array, *, whole: bool = False) -> list[Block]:
+        if self.apart and not whole:
+            return partition(self.posterior, numbers, jointly=False)
+        return [Block(self.posterior, numbers[None])]
+
+    def complement(self, numbers: Array) -> list[Move]:
+        """Moves that reach what the proposal cannot. Without them, chains could agree on a truncated law."""
+        moves: list[Move] = (
+            [] if self.covers else [SliceMove(each, self.survey) for each in self.blocks(numbers)]
+        )
+        for move in moves:
+            move.method += " (as the proposal does not cover the support)"
+        return moves
+
+
+def given_independence(
+    source: Any, names: Sequence[str], posterior: Posterior, numbers: Array, survey: Survey
+) -> list[Move]:
+    proposal = Proposal(source, posterior, names, survey)
+    moves: list[Move] = [GivenIndependence(block, proposal) for block in proposal.blocks(numbers)]
+    return moves + proposal.complement(numbers)
+
+
+class GivenIndependence(Move):
+    method = "independence Metropolis from the given proposal"
+    tallies = ("accepted", "undefined")
+
+    def __init__(self, block: Block, proposal: Proposal) -> None:
+        super().__init__(block)
+        self.proposal, self.faults = proposal, proposal.faults
+
+    def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
+        new, inside, undefined = self.proposal.draw(chain, block)
+        back = self.proposal.log_density(block, chain.position)
+        forth = self.proposal.log_density(block, block.write(chain.position, new))
+        accepted, _ = chain.metropolis(
+            block, new, ops.where(inside & (forth > -np.inf), back - forth, -np.inf)
+        )
+        return {"accepted": accepted, "undefined": undefined}
+
+    def remarks(self, rates: Rates) -> list[str]:
+        return self.proposal.remarks
+
+    @property
+    def work(self) -> float:
+        return super().work + 2 * WORK_OF_A_COORDINATE * self.block.numbers.size
