@@ -57,7 +57,7 @@ def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: lis
     for moves in options():
         best = max(trials, key=_merit, default=None)
         if best and best.settled and not best.doubted:
-            if _USUAL_ESS < best.efficiency * compiling:
+            if best.efficiency * compiling > _USUAL_ESS:
                 break
             ceiling = 1 / sum(move.work * move.repeats for move in moves)  # if every sweep gave a fresh draw
             if ceiling < _WORTHWHILE_GAIN * best.efficiency:

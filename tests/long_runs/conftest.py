@@ -1,0 +1,38 @@
+import warnings
+
+import pytest
+
+import sievewalk as sw
+from sievewalk.run import chains
+from sievewalk.run.stretch import Stretch
+
+
+@pytest.fixture(autouse=True)
+def short_runs_need_not_converge():
+    with warnings.catch_warnings(action="ignore", category=sw.ConvergenceWarning):
+        yield
+
+
+@pytest.fixture
+def slices_of(monkeypatch):
+    """Sets the length of slices in seconds. Zero makes each a single sweep."""
+
+    def cut(seconds):
+        monkeypatch.setattr(chains, "_SLICE_SECONDS", seconds)
+        monkeypatch.setattr(chains, "_REMOTE_SLICE_SECONDS", seconds)
+        monkeypatch.setattr(chains, "_FIRST_SLICE_WORK", 0.0)
+
+    return cut
+
+
+@pytest.fixture
+def sweeps_run(monkeypatch):
+    """Lists the sweeps of every stretch that native code runs in this process."""
+    counts, run = [], Stretch.run
+
+    def counted(stretch, frame):
+        counts.append(stretch.sweeps)
+        return run(stretch, frame)
+
+    monkeypatch.setattr(Stretch, "run", counted)
+    return counts

@@ -1,0 +1,73 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from long_runs.models import WALK, assert_same, median
+
+import sievewalk as sw
+from sievewalk.run import limits
+
+
+def normals(size):
+    return sw.Model(lambda x: -np.sum(x * x), x=sw.Real(size))
+
+
+def wide_scratch():
+    grid = np.linspace(0, 1, 5000)
+
+    def log_kernel(x):
+        weights = np.exp(-((grid[:, None] * x - grid) ** 2))
+        return np.log(np.sum(np.cumsum(weights, axis=0) * weights)) - x * x
+
+    return sw.Model(log_kernel, x=sw.Real())
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (lambda: normals(10**10), {}, "10,000,000,000 free parameters"),
+        (median, {"chains": 10**9}, "limit is 65,536 chains"),
+        (lambda: normals(1000), {"chains": 10_000}, "Tuning 10,000 chains .* fewer chains"),
+        (median, {"draws": 10**12}, "draws would take .* thin"),
+        (median, {"ess": 1e12}, "draws would take"),
+    ],
+)
+def test_a_run_beyond_a_limit_is_refused_before_it_allocates(monkeypatch, model, options, message):
+    monkeypatch.setattr(limits, "memory", lambda: 2e9)
+    tracemalloc.start()
+    try:
+        with pytest.raises(sw.ModelError, match=message):
+            sw.sample(model(), **options)
+        assert tracemalloc.get_traced_memory()[1] < 5e7
+    finally:
+        tracemalloc.stop()
+
+
+def test_large_intermediate_arrays_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "memory", lambda: 5e8)
+    with pytest.raises(sw.ModelError, match="intermediate arrays"):
+        sw.sample(wide_scratch())
+
+
+def test_draws_that_outgrow_memory_stay_within_reach(monkeypatch):
+    monkeypatch.setattr(limits, "memory", lambda: 3e6)
+    with pytest.raises(sw.ModelError, match="draws would take") as caught:
+        sw.sample(median(), [sw.RandomWalk()], ess=150_000, thin=1, warmup=200, rng=1, threads=1)
+    assert_same(caught.value.fit, sw.sample(median(), **WALK | {"draws": caught.value.fit.shape[1]}))
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/jobs/7\n", {"jobs/7/memory.max": "max\n", "jobs/memory.max": "123456789\n"}),
+        ("5:cpu:/\n4:memory:/not/mounted\n", {"memory/memory.limit_in_bytes": "123456789\n"}),
+    ],
+)
+def test_a_containers_limit_counts(monkeypatch, tmp_path, membership, files):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(limits, "_CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(limits, "_container_limits", limits._container_limits.__wrapped__)
+    assert limits.memory() == 123456789
