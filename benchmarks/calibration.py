@@ -6,8 +6,8 @@ from pathlib import Path
 
 from scipy import stats
 
-# In place of this folder, where this script would hide the package of the same name.
-sys.path[0] = str(Path(__file__).resolve().parents[1] / "tests")
+# Ahead of this folder, where this script would hide the package of the same name.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from calibration import counts, faults, problems, simulation
 
 FALSE_ALARM = 1e-4  # for each of the 23 p-values of sound code

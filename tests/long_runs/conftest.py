@@ -20,7 +20,6 @@ def slices_of(monkeypatch):
     def cut(seconds):
         monkeypatch.setattr(chains, "_SLICE_SECONDS", seconds)
         monkeypatch.setattr(chains, "_REMOTE_SLICE_SECONDS", seconds)
-        monkeypatch.setattr(chains, "_FIRST_SLICE_WORK", 0.0)
 
     return cut
 

@@ -2,13 +2,15 @@
 
 A record is the lengths of its two parts, a JSON tree, the raw arrays that the tree refers to, and a CRC-32 of
 all that. The first record that is cut short or damaged ends the file, so a crash leaves all before it whole.
-The first record is the header. Nothing is pickled.
+The first record is the header, and a run that ends adds a conclusion. Nothing is pickled.
 """
 
+import dataclasses
 import json
 import math
 import os
 import struct
+import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -17,11 +19,13 @@ import numpy as np
 
 from sievewalk.errors import ModelError
 from sievewalk.results.atomic import FilePath
+from sievewalk.results.diagnostics import Verdict
 from sievewalk.results.entries import Array
 from sievewalk.results.fit import Fit
 
 FORMAT_VERSION = 1
 SIGNATURE = b"sievewalk checkpoint\n"
+CONCLUSION = "conclusion"  # the key that marks one
 Record = dict[str, Any]
 _NUMBER, _LENGTHS = struct.Struct("<I"), struct.Struct("<QQ")
 _ARRAY = "an array"  # the key that marks one in a tree
@@ -97,12 +101,25 @@ def _decode(text: bytes, data: Array) -> Record:
     return record
 
 
+def conclusion(fit: Fit) -> Record:
+    described = {"plan": fit.plan, "acceptance": fit.acceptance, "details": fit.details}
+    return {CONCLUSION: described | {"verdict": dataclasses.asdict(fit.verdict)}}
+
+
 def read_draws(stream: BinaryIO, path: FilePath) -> Fit:
     """The draws that had been kept, thinned as the latest were. This needs neither the model nor a replay."""
-    header, stretches = read_header(stream, path), []
+    header, stretches, ending = read_header(stream, path), [], None
     while (record := read_record(stream)) is not None:
+        ending = record.get(CONCLUSION)
         if record.get("kept"):
             stretches.append({name: record[name] for name in ("first_sweep", "sweeps", "thin", "rows")})
+    if unread := os.fstat(stream.fileno()).st_size - stream.tell():
+        warnings.warn(
+            f"The last {unread:,} bytes of the checkpoint {path} are cut short, damaged or still being written, "
+            "and are left out. The call that wrote it draws them again.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     if not any(each["rows"] for each in stretches):
         raise ModelError(
             f"The checkpoint {path} has no draws yet, as its run was still warming up. "
@@ -115,8 +132,8 @@ def read_draws(stream: BinaryIO, path: FilePath) -> Fit:
             last = stretch["first_sweep"] + stretch["sweeps"] - warmup
             first, stride = last // stretch["thin"] - rows.shape[1], thin // stretch["thin"]
             parts.setdefault(name, []).append(rows[:, (-first - 1) % stride :: stride])
-    return Fit(
-        {name: np.concatenate(each, axis=1) for name, each in parts.items()},
-        labels=header["labels"],
-        details={"seed": header["seed_in_words"], "warmup": warmup, "thin": thin},
-    )
+    draws = {name: np.concatenate(each, axis=1) for name, each in parts.items()}
+    if ending is None:
+        details = {"seed": header["seed_in_words"], "warmup": warmup, "thin": thin}
+        return Fit(draws, labels=header["labels"], details=details)
+    return Fit(draws, labels=header["labels"], **ending | {"verdict": Verdict(**ending["verdict"])})

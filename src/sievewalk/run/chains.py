@@ -6,7 +6,7 @@ How the sweeps are cut into slices depends on the clock, and the draws do not de
 import functools
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +31,6 @@ from sievewalk.steps.posterior import Posterior
 # A remote slice is longer, so that the time to send it does not matter.
 _SLICE_SECONDS, _REMOTE_SLICE_SECONDS = 0.2, 1.0
 _MOST_SLICE_BYTES = 2**26
-_FIRST_SLICE_WORK = 2e7
 
 
 @dataclass
@@ -49,6 +48,19 @@ class Run:
     keeping: bool = False  # whether warm-up is over
 
 
+def _next_slice(
+    records: Mapping[str, Array], sweeps_done: int, thin: int, affordable: int
+) -> tuple[int, int, dict[str, Array]]:
+    """Its rows, the sweeps to each, and the part of the records that it fills. It may end between two rows."""
+    done, behind = divmod(sweeps_done, thin)
+    if thin - behind > affordable:
+        return 1, affordable, {}
+    left = min(each.shape[1] for each in records.values()) - done
+    most = max(1, _MOST_SLICE_BYTES // sum(each[:, :1].nbytes or 1 for each in records.values()))
+    count = 1 if behind else min(left, affordable // thin, most)
+    return count, thin - behind, {name: each[:, done : done + count] for name, each in records.items()}
+
+
 class Chains:
     """All the chains, under one list of moves."""
 
@@ -60,8 +72,8 @@ class Chains:
         self.state = np.zeros((self.count, sweep.inputs[0].size))
         self.state[:, : sweep.first_counter] = np.hstack([points, self._densities(points)])
         self.sweeps = self._counted_from = 0
-        # The counted work that fits in a slice. What Python takes cannot be guessed.
-        self._local_work = self._remote_work = _FIRST_SLICE_WORK if run.posterior.kernel.compiled else 0.0
+        # The counted work that fits in a slice. The first is one sweep, as the user's Python may take any time.
+        self._local_work = self._remote_work = 0.0
 
     def _densities(self, points: Array) -> Array:
         posterior, parts = self.run.posterior, self.sweep.parts
@@ -105,48 +117,38 @@ class Chains:
 
     def _replay(self, records: Mapping[str, Array], rows: int, thin: int) -> Iterator[None]:
         start, checkpoint = self.sweeps, self.run.checkpoint
-        for stored in checkpoint.replay(lambda: self._signature(thin), rows * thin) if checkpoint else ():
+        signature = functools.partial(self._signature, records, thin)
+        for stored in checkpoint.replay(signature, rows * thin) if checkpoint else ():
             done = (self.sweeps - start) // thin
             for name, each in stored["rows"].items():
                 records[name][:, done : done + each.shape[1]] = each
-            self.state, self.words, self.sweeps = (
-                stored["state"],
-                stored["words"],
-                self.sweeps + stored["sweeps"],
-            )
+            self.state, self.words = stored["state"], stored["words"]
+            self.sweeps += stored["sweeps"]
             self.run.monitor.restart_clock()
             yield
 
     def _draw(self, records: Mapping[str, Array], start: int, rows: int, thin: int) -> Iterator[None]:
-        run, end = self.run, start + rows * thin
-        most_rows = max(1, _MOST_SLICE_BYTES // sum(each[:, :1].nbytes or 1 for each in records.values()))
-        while self.sweeps < end:
-            done, behind = divmod(self.sweeps - start, thin)
+        run = self.run
+        while self.sweeps < start + rows * thin:
             # A short round of warm-up would take longer to send than to do.
-            worthwhile = run.keeping or (self.sweeps > 0 and (end - start) * self.work > self._local_work)
+            worthwhile = run.keeping or (self.sweeps > 0 and rows * thin * self.work > self._local_work)
             remote = bool(run.remote and run.remote.usable and worthwhile)
             affordable = max(1, int((self._remote_work if remote else self._local_work) / self.work))
-            if thin - behind > affordable:
-                count, sweeps, filled = 1, affordable, {}
-            else:
-                count, sweeps = (
-                    1 if behind else min(rows - done, affordable // thin, most_rows),
-                    thin - behind,
-                )
-                filled = {name: each[:, done : done + count] for name, each in records.items()}
+            count, sweeps, filled = _next_slice(records, self.sweeps - start, thin, affordable)
             stretch = self._stretch(count, sweeps, filled)
-            if ends := self._run_remotely(stretch) if remote else self._run_here(stretch):
-                if run.checkpoint:
-                    stored = {
-                        "first_sweep": self.sweeps,
-                        "sweeps": stretch.sweeps,
-                        "thin": thin,
-                        "rows": filled,
-                    }
-                    stored |= {"signature": self._signature(thin), "kept": run.keeping}
-                    run.checkpoint.append(stored | {"state": ends[0], "words": ends[1]})
-                (self.state, self.words), self.sweeps = ends, self.sweeps + stretch.sweeps
-                yield
+            if (ends := self._run_remotely(stretch) if remote else self._run_here(stretch)) is None:
+                continue
+            if run.checkpoint:
+                place = {
+                    "first_sweep": self.sweeps,
+                    "sweeps": stretch.sweeps,
+                    "thin": thin,
+                    "kept": run.keeping,
+                }
+                outcome = {"rows": filled, "state": ends[0], "words": ends[1]}
+                run.checkpoint.append({"signature": self._signature(records, thin), **place, **outcome})
+            (self.state, self.words), self.sweeps = ends, self.sweeps + stretch.sweeps
+            yield
 
     def _stretch(self, rows: int, thin: int, records: Mapping[str, Array]) -> Stretch:
         outputs = {2 + self.sweep.records.index(name): each for name, each in records.items()}
@@ -185,9 +187,10 @@ class Chains:
         assert self.run.remote
         return Job(self.run.remote, self.sweep, self.count)
 
-    def _signature(self, thin: int) -> str:
-        """Stands for all that decides the next sweeps."""
-        return f"{self._digest} {self.sweeps} {thin} {glance([self.state, self.words, *self._settings])}"
+    def _signature(self, names: Iterable[str], thin: int) -> str:
+        """Stands for all that decides the next sweeps, and what is recorded of them."""
+        inputs = glance([self.state, self.words, *self._settings])
+        return f"{self._digest} {self.sweeps} {thin} {inputs} {list(names)}"
 
     @functools.cached_property
     def _digest(self) -> str:

@@ -14,13 +14,15 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from sievewalk import forks
-from sievewalk.errors import ModelError
+from sievewalk.errors import ConvergenceError, ModelError
 from sievewalk.results import journal
 from sievewalk.results.atomic import FilePath
+from sievewalk.results.fit import Fit
 from sievewalk.results.journal import Record
 from sievewalk.run import fingerprint
 from sievewalk.run.evaluator import Evaluator
@@ -39,6 +41,7 @@ class Checkpoint:
         self._syncing: threading.Thread | None = None
         self._synced_at = time.monotonic()
         self._next: Record | None = None
+        self._end, self._concluded = 0, False
         if self._target.exists() and not self._target.is_file():
             raise ModelError(f"The checkpoint {path} is a folder or a device. Give the name of a file.")
         with self._explaining_failure():
@@ -67,22 +70,27 @@ class Checkpoint:
                 pass  # some cluster file systems have no locks
 
     def _begin(self, *, any_seed: bool) -> None:
-        stream = self._stream
-        if stream.seek(0, os.SEEK_END):
-            stream.seek(0)
-            stored = journal.read_header(stream, self.path)
-            self._read_next()
-        if self._next is None:  # nothing to lose, as when a run failed at its start
-            self._end = 0
-            self.append(self.header)
-            return
+        """Start afresh only if there is nothing to lose, as when a run failed or was killed at its start."""
+        stream, own = self._stream, b"".join(journal.encode(self.header, is_header=True))
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(0)
+        if size <= len(own) and own.startswith(stream.read(size)):
+            return self.append(self.header)
+        stream.seek(0)
+        stored = journal.read_header(stream, self.path)
+        if stream.tell() == size:
+            return self.append(self.header)
         wanted, self.header = self.header["identity"], stored
         for name, value in wanted.items():
             if stored["identity"].get(name) != value and not (name == "seed" and any_seed):
                 raise self._refusal(name)
+        return self._read_next()
 
     def _read_next(self) -> None:
-        self._next, self._end = journal.read_record(self._stream), self._stream.tell()
+        self._next, self._concluded = journal.read_record(self._stream), False
+        while self._next is not None and journal.CONCLUSION in self._next:
+            self._next, self._concluded = journal.read_record(self._stream), True
+        self._end = self._stream.tell()
 
     def _refusal(self, difference: str) -> ModelError:
         remedy = "Repeat the call that wrote it, changing only draws or ess"
@@ -100,11 +108,15 @@ class Checkpoint:
             found = search()
             self.append(dataclasses.asdict(found) | {"heights": fingerprint.heights(evaluator, found.starts)})
             return found
-        heights = record.pop("heights")
-        if not np.array_equal(heights, fingerprint.heights(evaluator, record["starts"]), equal_nan=True):
+        try:
+            heights, modes = record.pop("heights"), [Mode(**each) for each in record.pop("modes")]
+            found = Survey(modes, **record)
+        except (KeyError, TypeError):  # another release's survey
+            raise self._refusal("search for modes") from None
+        if not np.array_equal(heights, fingerprint.heights(evaluator, found.starts), equal_nan=True):
             raise self._refusal("kernel or data")
         self._read_next()
-        return Survey([Mode(**each) for each in record.pop("modes")], **record)
+        return found
 
     def replay(self, signature: Callable[[], str], sweeps: int) -> Iterator[Record]:
         """The stored stretches within so many sweeps.
@@ -134,8 +146,14 @@ class Checkpoint:
             except BaseException:
                 os.ftruncate(descriptor, self._end)
                 raise
-            self._end = os.fstat(descriptor).st_size
+            self._end, self._concluded = os.fstat(descriptor).st_size, journal.CONCLUSION in record
         if time.monotonic() - self._synced_at > _SECONDS_BETWEEN_SYNCS:
+            self._sync()
+
+    def conclude(self, fit: Fit) -> None:
+        """Store what `load` could not tell from the draws."""
+        if not self._concluded:
+            self.append(journal.conclusion(fit))
             self._sync()
 
     def _sync(self) -> None:
@@ -158,6 +176,14 @@ class Checkpoint:
                 f"Cannot write the checkpoint {self.path}: {error.strerror or error}. Check that its folder "
                 "exists, is writable and has room. The same call then goes on from what was last written."
             ) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with contextlib.closing(self), contextlib.suppress(ModelError):
+            if isinstance(error, ConvergenceError) and error.fit is not None:
+                self.conclude(error.fit)
 
     def close(self) -> None:
         _open.discard(self)

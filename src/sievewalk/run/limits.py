@@ -44,11 +44,18 @@ def _container_limits() -> list[int]:
     return limits
 
 
+def _in_words(size: float) -> str:
+    for unit, scale in [("TB", 1e12), ("GB", 1e9), ("MB", 1e6)]:
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:,.0f} bytes"
+
+
 def _require(needed: float, what: str, remedy: str) -> None:
     if needed > _SHARE_OF_MEMORY * (available := memory()):
         raise ModelError(
-            f"{what} would take {needed / 1e9:,.1f} GB of memory, which is over {_SHARE_OF_MEMORY:.0%} of the "
-            f"{available / 1e9:,.1f} GB that this process may use. {remedy}"
+            f"{what} would take {_in_words(needed)} of memory, which is over {_SHARE_OF_MEMORY:.0%} of the "
+            f"{_in_words(available)} that this process may use. {remedy}"
         )
 
 

@@ -188,9 +188,8 @@ class Job:
             while len(replies) < len(parts):
                 while waiting:
                     number = waiting.pop(0)
-                    running[self.remote.executor.submit(_Task(self, parts[number], enclosed[number]))] = (
-                        number
-                    )
+                    task = _Task(self, parts[number], enclosed[number])
+                    running[self.remote.executor.submit(task)] = number
                 if not (done := self.remote.monitor.wait(running, patience)):
                     raise TimeoutError(f"no answer in {patience:.0f} s")
                 for future in done:

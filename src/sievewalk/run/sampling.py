@@ -1,21 +1,19 @@
 """`sample`: from a model to a fit."""
 
 import functools
-import numbers
-import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
-from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
-from sievewalk.graph.random import Seed, seed_sequence
+from sievewalk.errors import ConvergenceError, ConvergenceWarning
+from sievewalk.graph.random import Seed
 from sievewalk.model import Model
 from sievewalk.results.atomic import FilePath
 from sievewalk.results.fit import Fit
-from sievewalk.run import fingerprint
+from sievewalk.run import fingerprint, options
 from sievewalk.run.chains import Run
 from sievewalk.run.checkpoint import Checkpoint
 from sievewalk.run.drawing import Drawing
@@ -27,9 +25,11 @@ from sievewalk.run.remote import Remote
 from sievewalk.run.starts import Init, survey
 from sievewalk.run.workers import Workers, usable_cores
 from sievewalk.steps.base import Step
+from sievewalk.steps.geometry import Survey
 from sievewalk.steps.posterior import Posterior
 
 _CHAINS, _CHAINS_IN_PYTHON = 16, 4
+_VERIFIED_STARTS = 4
 
 
 def sample(
@@ -66,7 +66,8 @@ def sample(
         keep: The parameters to store and judge. All by default.
         max_time: Seconds after which to raise `ConvergenceError`.
         rng: The seed, which alone decides the draws.
-        threads: By default, one for each core. With `executor`, the number of tasks that the chains are split into.
+        threads: By default, one for each core. With 1, a kernel that does not compile stays in this process.
+            With `executor`, the number of tasks that the chains are split into.
         executor: Runs the sweeps, as `distributed.Client.get_executor()` does on a cluster. The draws are the same.
         checkpoint: A file that records the run. The same call resumes from it, and a higher `draws` or `ess`
             extends it. `load` reads the draws that it holds.
@@ -74,105 +75,71 @@ def sample(
 
     An error or interrupt that ends the run carries the draws so far as its `.fit`, or None.
     """
-    draws, thin, chains = _count("draws", draws), _count("thin", thin), _count("chains", chains)
-    warmup, threads = _count("warmup", warmup, least=0), _count("threads", threads)
-    for name, value in [("ess", ess), ("max_time", 1 if max_time is None else max_time)]:
-        if not (isinstance(value, numbers.Real) and 0 < value < np.inf):
-            raise ModelError(f"{name} must be a positive number, not {value!r}.")
-    if not isinstance(model, Model):
-        raise ModelError(f"sample takes a Model, as in sw.Model(log_kernel, x=sw.Real()), not {model!r}.")
-    kept = (
-        list(model.supports)
-        if keep is None
-        else [keep]
-        if isinstance(keep, str)
-        else list(dict.fromkeys(keep))
-    )
-    if not kept or not set(kept) <= set(model.supports):
-        raise ModelError(f"keep must list some of the parameters {', '.join(model.supports)}, not {keep!r}.")
-    if executor is not None and not isinstance(executor, Executor):
-        raise ModelError(
-            f"executor must be a concurrent.futures.Executor, not {executor!r}. For Dask, give client.get_executor()."
-        )
-    if checkpoint is not None and not isinstance(checkpoint, str | os.PathLike):
-        raise ModelError(f"checkpoint must be the path of a file, not {checkpoint!r}.")
-    require_size(model.supports, chains or 1)
-    seed, monitor = _seed(rng), Monitor(progress, max_time)
-    posterior = Posterior(model.snapshot())
-    assigned, left = assign(posterior, [steps] if isinstance(steps, Step) else list(steps or []))
-    if (isinstance(init, Sequence) and (chains := chains or len(init)) != len(init)) or chains == 0:
-        raise ModelError(
-            f"init lists {len(init or [])} starts for {chains} chains. Give one a chain, or one for all."
-        )
-    chains = chains or (_CHAINS if posterior.kernel.compiled else _CHAINS_IN_PYTHON)
-    require_size(model.supports, chains)
-    require_memory({name: model.supports[name] for name in kept}, chains * draws if draws else int(ess))
-    workers = Workers(threads or usable_cores(), chains, monitor, calls_python=not posterior.kernel.compiled)
+    options.require_kinds(model, executor, checkpoint)
+    options.require_positive("ess", ess)
+    if max_time is not None:
+        options.require_positive("max_time", max_time)
+    draws, thin = options.count("draws", draws), options.count("thin", thin)
+    warmup, threads = options.count("warmup", warmup, least=0), options.count("threads", threads)
+    steps, chains, keep = options.steps(steps), options.chains(chains, init), options.kept(keep, model)
+    seed, monitor = options.seed(rng), Monitor(progress, max_time)
+    require_size(model.supports, chains or 1)  # before tracing, which allocates
+
     drawings: list[Drawing] = []
-    with closing(monitor), closing(workers), _keeping_draws(drawings, max_time), ExitStack() as stack:
-        run = Run(posterior, Evaluator(posterior, workers, monitor), workers, monitor, seed, kept)
+    with closing(monitor), _keeping_draws(drawings, max_time), ExitStack() as stack:
+        posterior = Posterior(model.snapshot())
+        kernel, (assigned, left) = posterior.kernel, assign(posterior, steps)
+        kernel.caller.may_spread &= threads != 1 and executor is None
+        chains = chains or (_CHAINS if kernel.compiled else _CHAINS_IN_PYTHON)
+        require_size(model.supports, chains)
+        require_memory({name: model.supports[name] for name in keep}, chains * draws if draws else int(ess))
+
+        workers = Workers(threads or usable_cores(), chains, monitor, calls_python=not kernel.compiled)
+        stack.callback(workers.close)
+        run = Run(posterior, Evaluator(posterior, workers, monitor), workers, monitor, seed, keep)
         run.remote = None if executor is None else Remote(executor, monitor, threads)
         if checkpoint is not None:
-            options: dict[str, object] = {
-                "steps": [step for step, _ in assigned],
-                "warmup": warmup,
-                "thin": thin,
-                "chains": chains,
-            }
-            options |= {"init": init, "keep": kept, "choice of draws or ess": draws is None}
-            run.checkpoint = Checkpoint(checkpoint, _header(run, options), any_seed=rng is None)
-            stack.callback(run.checkpoint.close)
-            run.seed = seed = np.random.SeedSequence(**run.checkpoint.header["seed"]) if rng is None else seed
-        search = functools.partial(
-            survey, run.evaluator, init, chains, np.random.default_rng(seed.spawn(1)[0])
-        )
-        found = run.checkpoint.survey(search, run.evaluator) if run.checkpoint else search()
-        run.evaluator.verify(found.starts[:4], run.evaluator.values(found.starts[:4]))
+            fixed = {"steps": steps, "warmup": warmup, "thin": thin, "chains": chains, "init": init}
+            header = _header(run, fixed | {"keep": keep, "choice of draws or ess": draws is None})
+            run.checkpoint = stack.enter_context(Checkpoint(checkpoint, header, any_seed=rng is None))
+            run.seed = np.random.SeedSequence(**run.checkpoint.header["seed"])
+
+        found = _survey(run, init, chains)
         monitor.begin("Warming up", None if left else warmup)
         tuning = plan(run, found, assigned, left)
         tuning.run(warmup)
-        run.keeping = True
-        automatic = thin is None and (draws is None or not assigned)
-        drawings.append(
-            Drawing(tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(seed)})
+
+        run.keeping, automatic = True, thin is None and (draws is None or not assigned)
+        drawing = Drawing(
+            tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(run.seed)}
         )
-        fit = drawings[0].exactly(draws) if draws else drawings[0].until(ess, may_thin=automatic)
+        drawings.append(drawing)
+        fit = drawing.exactly(draws) if draws else drawing.until(ess, may_thin=automatic)
+        if run.checkpoint:
+            run.checkpoint.conclude(fit)
     if not fit.converged:
         warnings.warn(fit.verdict.message, ConvergenceWarning, stacklevel=2)
     return fit
 
 
-def _count(name: str, value: object, least: int = 1) -> int | None:
-    if value is None:
-        return None
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not float(value).is_integer()
-        or value < least
-    ):
-        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(float(value))
-
-
-def _seed(rng: Seed) -> np.random.SeedSequence:
-    try:
-        return seed_sequence(rng)
-    except (TypeError, ValueError):
-        raise ModelError(
-            f"rng must be an integer from 0 up, a SeedSequence, a Generator or None, not {rng!r}."
-        ) from None
+def _survey(run: Run, init: Init, chains: int) -> Survey:
+    evaluator, rng = run.evaluator, np.random.default_rng(run.seed.spawn(1)[0])
+    search = functools.partial(survey, evaluator, init, chains, rng)
+    found = run.checkpoint.survey(search, evaluator) if run.checkpoint else search()
+    some = found.starts[:_VERIFIED_STARTS]
+    evaluator.verify(some, evaluator.values(some))
+    return found
 
 
 def _describe(seed: np.random.SeedSequence) -> str:
     return f"{seed.entropy}, spawn key {seed.spawn_key}" if seed.spawn_key else str(seed.entropy)
 
 
-def _header(run: Run, options: dict[str, object]) -> dict[str, object]:
+def _header(run: Run, fixed: Mapping[str, object]) -> dict[str, object]:
     supports, words = run.posterior.supports, _describe(run.seed)
     return {
         "origin": fingerprint.origin(),
-        "identity": fingerprint.identity(run.posterior, options | {"seed": f"{words} {run.seed.pool_size}"}),
+        "identity": fingerprint.identity(run.posterior, {**fixed, "seed": f"{words} {run.seed.pool_size}"}),
         "seed": run.seed.state,
         "seed_in_words": words,
         "labels": {name: supports[name].labels for name in run.keep if supports[name].labels},
@@ -194,7 +161,7 @@ def _keeping_draws(drawings: list[Drawing], max_time: float | None) -> Iterator[
         ) from None
     except BaseException as error:
         if getattr(error, "fit", None) is None:
-            error.fit = fit = so_far()  # type: ignore[attr-defined]
+            vars(error)["fit"] = fit = so_far()
             if fit:
                 error.add_note("The draws so far are this exception's .fit: at a prompt, sys.last_value.fit.")
         raise
