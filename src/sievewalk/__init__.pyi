@@ -9,9 +9,9 @@ from .errors import (
 from .exact.posterior import sample_exact
 from .exact.sampler import RejectionSampler
 from .model import Model
+from .regression.fit import load
 from .regression.fitting import regress
 from .results.efficiency import num_eff
-from .results.files import load
 from .results.fit import Fit
 from .run.sampling import sample
 from .run.scale_sweep import scale_sweep

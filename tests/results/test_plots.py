@@ -87,7 +87,7 @@ def test_report_is_whole_offline_and_escaped(fit, tmp_path):
     ]:
         assert text in page
     assert "<script" not in page and "http" not in re.sub('"data:[^"]*"', "", page)
-    assert re.findall('(?:src|href)="([^,]*)', page) == ["data:image/png;base64"] * 5
+    assert re.findall('(?:src|href)="([^,]*)', page) == ["data:image/svg+xml;base64"] * 5
 
 
 def test_report_of_exact_draws(rng, tmp_path):

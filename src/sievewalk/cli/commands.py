@@ -1,5 +1,6 @@
 """The four commands. Each writes its result to `output`; whatever is printed goes to standard error."""
 
+import gc
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ _SECONDS_TO_CONNECT = 10
 
 
 def draw(arguments: Namespace, output: TextIO) -> None:
+    _import("RejectionSampler")
     support = (sw.Integer if arguments.integer else sw.Interval)(arguments.low, arguments.high)
     with blaming(EXPRESSION):
         log_density = read_log_density(arguments.expression)
@@ -31,11 +33,13 @@ def draw(arguments: Namespace, output: TextIO) -> None:
 
 
 def sample(arguments: Namespace, output: TextIO) -> None:
+    _import("sample")
     with blaming(arguments.file):
         _run(lambda **options: sw.sample(*read_model(arguments.file), **options), arguments, output)
 
 
 def regress(arguments: Namespace, output: TextIO) -> None:
+    _import("regress")
     priors = {name: read_prior(text) for name, text in arguments.prior}
     options = {name: getattr(arguments, name) for name in ("family", "limits", "drop_missing", "decimal")}
     _run(partial(sw.regress, arguments.formula, arguments.file, priors=priors, **options), arguments, output)
@@ -50,6 +54,16 @@ def report(arguments: Namespace, output: TextIO) -> None:
 
 
 COMMANDS = {"draw": draw, "sample": sample, "regress": regress, "report": report}
+
+
+def _import(name: str) -> None:
+    """Imports make many objects and no garbage. Searching them, now and at exit, takes a quarter of a short run."""
+    gc.disable()
+    try:
+        getattr(sw, name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _run(job: Callable[..., "sw.Fit"], arguments: Namespace, output: TextIO) -> None:
@@ -70,12 +84,15 @@ def _run(job: Callable[..., "sw.Fit"], arguments: Namespace, output: TextIO) -> 
             message = str(error).replace(" The draws so far are in this error's .fit.", advice)
             raise sw.ConvergenceError(message) from None
         raise
-    if arguments.save:
-        fit.save(arguments.save)
-    if arguments.report:
-        fit.report(arguments.report)
     print(f"{fit!r}\nSeed: {fit.details['seed']}")
-    write_summary(fit.summary(), arguments.format, output)
+    try:
+        write_summary(fit.summary(), arguments.format, output)
+        output.flush()
+    finally:  # a closed pipe must not cost the files, nor a full disk the summary
+        if arguments.save:
+            fit.save(arguments.save)
+        if arguments.report:
+            fit.report(arguments.report)
 
 
 def _check_targets(source: str, targets: list[str | None]) -> None:

@@ -1,5 +1,6 @@
 """Runs a command, and turns what goes wrong into one line and an exit status."""
 
+import io
 import os
 import sys
 import warnings
@@ -15,6 +16,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 def main(words: Sequence[str] | None = None) -> int:
     arguments, output = parse(sys.argv[1:] if words is None else words), sys.stdout
+    if isinstance(output, io.TextIOWrapper):
+        output.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     try:
         from sievewalk.cli.commands import COMMANDS
 

@@ -23,10 +23,8 @@ class Basis:
                 f"row{'s' * (rows > 1)}. Use fewer terms, or more data."
             )
         whole = np.zeros((0, width + 1))
-        target, step = (
-            np.zeros(rows) if target is None else target,
-            max(4 * width, _ENTRIES_AT_ONCE // (width + 1)),
-        )
+        target = np.zeros(rows) if target is None else target
+        step = max(4 * width, _ENTRIES_AT_ONCE // (width + 1))
         for start in range(0, rows, step):
             block = np.column_stack([matrix[start : start + step], target[start : start + step]])
             whole = _triangle(np.vstack([whole, block]))
@@ -45,7 +43,7 @@ class Basis:
         """
         factor, first = _triangle(self.factor[:, order]), len(order) - separate
         factor[first:, first:] = np.diag(np.diag(factor)[first:])
-        return np.triu(np.linalg.inv(factor))[np.argsort(order).astype(int)]
+        return np.triu(np.linalg.inv(factor)).take(np.argsort(order), axis=0)
 
 
 def _triangle(matrix: Array) -> Array:

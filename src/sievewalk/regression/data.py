@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,32 @@ import pandas as pd
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
-from sievewalk.regression.formula import Formula
+from sievewalk.regression.numerals import level_name
 from sievewalk.regression.tables import read_table
 
 # A number as people write it, with a sign, currency, unit or separators.
 _NUMBER_LIKE = r"[^\w]{0,3}\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?[^\w]{0,3}"
 
 
-def select(data: Any, wanted: set[str], formula: Formula, decimal: str | None = None) -> pd.DataFrame:
-    """The `wanted` columns of a table or file."""
-    table = read_table(data, wanted, decimal) if isinstance(data, str | os.PathLike) else _as_frame(data)
+def select(
+    data: Any, wanted: set[str], optional: set[str], labels: set[str], decimal: str | None
+) -> pd.DataFrame:
+    """The `wanted` columns of a table or file, of which the `optional` may be absent."""
+    is_file = isinstance(data, str | os.PathLike)
+    table = read_table(data, wanted, labels, decimal) if is_file else _as_frame(data)
     names = [str(name) for name in table.columns]
-    for name in sorted(wanted):
-        if names.count(name) > 1:
-            raise ModelError(f"The data have {names.count(name)} columns named {name}. Rename all but one.")
-        if name not in names and (name in formula.uses.plain or name not in formula.namespace):
+    for name in sorted(wanted - optional - set(names)):
+        alike = [each for each in names if each.casefold() == name.casefold() and each not in wanted]
+        if len(alike) != 1:
             nearest = names if len(names) <= 20 else difflib.get_close_matches(name, names, 8, 0)
             quoted = [
                 each if each.replace(".", "_").isidentifier() else f"`{each}`" for each in nearest if each
             ]
             raise ModelError(f"The data have no column {name}. Use one of theirs: {', '.join(quoted)}.")
+        names[names.index(alike[0])] = name
+    for name in sorted(wanted):
+        if names.count(name) > 1:
+            raise ModelError(f"The data have {names.count(name)} columns named {name}. Rename all but one.")
     if not len(table):
         raise ModelError("The data have no rows. Give a table with a row for each observation.")
     return table.set_axis(names, axis=1)[[name for name in names if name in wanted]]
@@ -67,11 +74,11 @@ def require(valid: Array, values: Any, table: pd.DataFrame, name: str, rule: str
         raise ModelError(f"{name} is {shown} in row {table.index[first]}. {rule}")
 
 
-def typed(table: pd.DataFrame, formula: Formula) -> pd.DataFrame:
+def typed(table: pd.DataFrame, labels: set[str]) -> pd.DataFrame:
     """Numbers as doubles, since powers and products of integers overflow, and the rest as categories."""
-    uses, columns = formula.uses, {}
+    columns = {}
     for name, column in table.infer_objects().items():
-        as_labels = name not in uses.plain | uses.computed
+        as_labels = name in labels
         if column.dtype.kind in "mMc" and not as_labels:
             raise ModelError(
                 f"{name} holds {column.dtype} values. Convert them to real numbers, or write C({name})."
@@ -87,27 +94,41 @@ def typed(table: pd.DataFrame, formula: Formula) -> pd.DataFrame:
     return pd.DataFrame(columns, table.index, copy=False)
 
 
-def typed_like(table: pd.DataFrame, dtypes: dict[str, Any], formula: Formula) -> pd.DataFrame:
-    """New rows, with the types and levels of the fitted columns. Only a group may be new."""
-    uses, columns = formula.uses, {}
-    for name, column in table.infer_objects().items():
-        dtype, column = dtypes[name], whole_if_possible(column)
-        if name not in uses.plain | uses.computed | uses.factors:
-            columns[name] = column
-        elif isinstance(dtype, pd.CategoricalDtype):
-            codes = dtype.categories.map(str).get_indexer(column.map(str))
-            rule = f"The fit has no such level. Use one of {', '.join(map(str, dtype.categories[:20]))}."
-            if name in uses.plain | uses.factors:
-                require(codes >= 0, column.map(str), table, name, rule)
-                column = pd.Series(pd.Categorical.from_codes(codes, dtype=dtype), table.index)
-            columns[name] = column
+def kinds(table: pd.DataFrame) -> dict[str, list[Any] | None]:
+    """The levels of each typed column, as JSON can hold them. Numbers have none."""
+    return {
+        name: [
+            each if isinstance(each, int | float) else str(each) for each in column.cat.categories.tolist()
+        ]
+        if isinstance(column.dtype, pd.CategoricalDtype)
+        else None
+        for name, column in table.items()
+    }
+
+
+def typed_like(table: pd.DataFrame, fitted: Mapping[str, list[Any] | None]) -> pd.DataFrame:
+    """New rows, with the `kinds` of the fitted columns."""
+    columns = dict(table.infer_objects().items())
+    for name, levels in fitted.items():
+        column = columns[name]
+        if levels is None:
+            cells = column if column.dtype.kind in "biuf" else column.map(str)
+            columns[name] = pd.to_numeric(cells, errors="coerce").astype(float)
+            require(columns[name].notna().to_numpy(), cells, table, name, "The fit had numbers there.")
         else:
-            numbers = pd.to_numeric(
-                column.map(str) if column.dtype.kind not in "biuf" else column, errors="coerce"
-            )
-            require(numbers.notna().to_numpy(), column.map(str), table, name, "The fit had numbers there.")
-            columns[name] = numbers.astype(float) if dtype.kind == "f" else numbers
+            codes = level_codes(column, [level_name(level) for level in levels], table, name)
+            columns[name] = pd.Categorical.from_codes(codes, levels, ordered=True)
     return pd.DataFrame(columns, table.index)
+
+
+def level_codes(values: Any, levels: list[str], table: pd.DataFrame, name: str) -> Array:
+    """The place of each value among the `levels`."""
+    codes, seen = pd.Series(values).factorize(use_na_sentinel=False)
+    names = np.array([level_name(each) for each in seen], object)
+    places: Array = pd.Index(levels).get_indexer(names)[codes]
+    rule = f"The fit has no such level. Use one of {', '.join(levels[:20])}."
+    require(places >= 0, names[codes], table, name, rule)
+    return places
 
 
 def whole_if_possible(column: pd.Series) -> pd.Series:

@@ -1,7 +1,12 @@
-"""From terms and a table to arrays: the response, the design matrices and the groups."""
+"""From terms and a table to arrays: the response, the design matrices and the groups.
+
+`code_design` decides how each term is coded, and writes that down as a record that JSON can hold. Fitted rows,
+new rows and the new rows of a loaded fit are then all coded from that record.
+"""
 
 import copy
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -9,11 +14,13 @@ import numpy as np
 import pandas as pd
 from formulae.terms import Model as Terms
 from formulae.transforms import Proportion
+from formulae.utils import get_interaction_matrix
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
-from sievewalk.regression.data import require, whole_if_possible
+from sievewalk.regression.data import kinds, level_codes, require, whole_if_possible
 from sievewalk.regression.formula import Formula
+from sievewalk.regression.numerals import level_name
 
 _MOST_LEVELS, _MOST_CELLS = 2000, 2**28
 _FINITE = "Correct the data, or change the term so that it is finite in every row."
@@ -47,7 +54,7 @@ def read_response(formula: Formula, table: pd.DataFrame) -> Response:
     (component,) = formula.response.components
     name, success = str(component.name), getattr(component, "reference", None)
     with _evaluating(formula):
-        values = formula.evaluate(component, table)
+        values = formula.evaluate(name, table)
         if isinstance(values, Proportion):
             trials = np.broadcast_to(np.asarray(values.trials, float), len(table))
             return Response(name, np.asarray(values.successes, float), trials)
@@ -66,39 +73,78 @@ def read_response(formula: Formula, table: pd.DataFrame) -> Response:
     return Response(name, (labels == success).to_numpy(float), success=success)
 
 
-class Columns:
-    """Terms coded on the fitted table, and ready to code new rows in the same way."""
+def code_design(formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
+    predictors = [name for name in table if name in formula.predictors]
+    return {
+        "common": _code_terms(formula.common, formula, table),
+        "groups": [_code_group(effects, factor, formula, table) for effects, factor in formula.groups],
+        "predictors": predictors,
+        "kinds": kinds(table[[name for name in predictors if name not in formula.uses.labels]]),
+        "entangled": [name for name in formula.predictor_parts if _needs_other_rows(name, formula, table)],
+    }
 
-    def __init__(self, terms: list[Any], formula: Formula, table: pd.DataFrame) -> None:
-        self._formula, model = formula, Terms(*copy.deepcopy(terms))
+
+def _code_terms(terms: list[Any], formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
+    model = Terms(*copy.deepcopy(terms))
+    with _evaluating(formula):
+        model.set_types(table, formula.environment)
+        _require_room(model.common_terms, formula, table)
+        model.eval(table, formula.environment)
+    coded = [
+        {
+            "name": term.name,
+            "labels": term.labels,
+            "parts": list(map(_code_part, getattr(term, "components", []))),
+        }
+        for term in model.common_terms
+        if term.kind != "offset"
+    ]
+    return {"terms": coded, "offsets": [term.name for term in model.common_terms if term.kind == "offset"]}
+
+
+def _code_part(component: Any) -> dict[str, Any]:
+    if component.kind != "categoric":
+        return {"name": component.name}
+    contrast = component.contrast_matrix.matrix
+    return {
+        "name": component.name,
+        "levels": [level_name(level) for level in component.levels],
+        "width": contrast.shape[1],
+        "nonzero": [each.tolist() for each in (*contrast.nonzero(), contrast[contrast != 0])],
+    }
+
+
+def _code_group(effects: list[Any], factor: Any, formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
+    name, parts = str(factor.name), [str(component.name) for component in factor.components]
+    columns, (_, levels) = _code_terms(effects, formula, table), _groups(parts, formula, table)
+    if len(levels) < 2:
+        raise ModelError(f"{name} has only one level, {levels[0]}. Leave its group term out.")
+    if columns["offsets"]:
+        raise ModelError(f"An offset cannot vary by {name}. Move it out of the group term.")
+    return {"name": name, "parts": parts, "levels": levels, "columns": columns}
+
+
+def _groups(parts: list[str], formula: Formula, table: pd.DataFrame) -> tuple[Array, list[str]]:
+    with _evaluating(formula):
+        keys = pd.MultiIndex.from_arrays([pd.Series(formula.evaluate(name, table)) for name in parts])
+        codes, levels = keys.factorize(sort=True)
+    return codes, [":".join(map(level_name, level)) for level in levels]
+
+
+def _needs_other_rows(name: str, formula: Formula, table: pd.DataFrame) -> bool:
+    """A lag or a running sum has other values when the same rows come alone."""
+    if name in formula.uses.variables:
+        return False
+    some = np.linspace(len(table) - 1, 0, 3).astype(int)
+    try:
         with _evaluating(formula):
-            model.set_types(table, formula.environment)
-            _require_room(model.common_terms, formula, table)
-            model.eval(table, formula.environment)
-        self._terms = [term for term in model.common_terms if term.kind != "offset"]
-        self._offsets = [term for term in model.common_terms if term.kind == "offset"]
-        self.terms = {term.name: term.labels for term in self._terms}
-        self.labels: list[str] = [label for term in self._terms for label in term.labels]
-        if repeated := [label for label in set(self.labels) if self.labels.count(label) > 1]:
-            raise ModelError(f"Two coefficients would be named {repeated[0]}. Rename a column.")
-
-    def matrix(self, table: pd.DataFrame, *, new: bool = False) -> Array:
-        return self._stack(self._terms, table, new)
-
-    def offset(self, table: pd.DataFrame, *, new: bool = False) -> Array:
-        return np.asarray(self._stack(self._offsets, table, new).sum(axis=1))
-
-    def _stack(self, terms: list[Any], table: pd.DataFrame, new: bool) -> Array:
-        labels = [label for term in terms for label in term.labels]
-        matrix, start = np.empty((len(table), len(labels)), order="F"), 0
-        with _evaluating(self._formula):
-            for term in terms:
-                values, width = np.asarray(term.eval_new_data(table) if new else term.data), len(term.labels)
-                matrix[:, start : start + width] = values.reshape(len(table), width)
-                start += width
-        for label, column in zip(labels, matrix.T, strict=True):
-            require(np.isfinite(column), column, table, label, _FINITE)
-        return matrix
+            whole, alone = (np.asarray(formula.evaluate(name, rows)) for rows in (table, table.iloc[some]))
+            whole = whole[some] if whole.ndim else whole
+            if whole.dtype.kind != "f":
+                return not np.array_equal(whole, alone)
+            return not np.allclose(whole, alone, 0, 1e-9 * np.abs(whole).max())
+    except ModelError:
+        return True
 
 
 def _require_room(terms: list[Any], formula: Formula, table: pd.DataFrame) -> None:
@@ -107,7 +153,7 @@ def _require_room(terms: list[Any], formula: Formula, table: pd.DataFrame) -> No
         width = 1
         for component in getattr(term, "components", []):
             if component.kind == "categoric":
-                levels = pd.Series(formula.evaluate(component, table)).unique()
+                levels = pd.Series(formula.evaluate(component.name, table)).unique()
                 if len(levels) == 1:
                     raise ModelError(
                         f"{component.name} has only one level, {levels[0]}. Leave it out of the formula."
@@ -120,31 +166,63 @@ def _require_room(terms: list[Any], formula: Formula, table: pd.DataFrame) -> No
             )
 
 
-class Grouping:
-    """A group term: the columns whose coefficients vary, and the group of each row."""
+class Columns:
+    """Coded terms. `terms` gives the labels of each term's columns."""
 
-    def __init__(self, effects: list[Any], factor: Any, formula: Formula, table: pd.DataFrame) -> None:
-        self._factor, self._formula, self.name = factor, formula, str(factor.name)
-        self.columns = Columns(effects, formula, table)
-        self.codes, levels = self._keys(table).factorize(sort=True)
-        self.levels = [":".join(map(str, level)) for level in levels]
-        if len(self.levels) < 2:
-            raise ModelError(f"{self.name} has only one level, {self.levels[0]}. Leave its group term out.")
-        if self.columns.offset(table).any():
-            raise ModelError(f"An offset cannot vary by {self.name}. Move it out of the group term.")
+    def __init__(self, formula: Formula, record: Mapping[str, Any]) -> None:
+        self._formula, self._record = formula, record
+        self.terms: dict[str, list[str]] = {term["name"]: term["labels"] for term in record["terms"]}
+        self.labels: list[str] = [label for term in record["terms"] for label in term["labels"]]
+        if repeated := [label for label in set(self.labels) if self.labels.count(label) > 1]:
+            raise ModelError(f"Two coefficients would be named {repeated[0]}. Rename a column.")
+
+    def matrix(self, table: pd.DataFrame) -> Array:
+        matrix, start = np.ones((len(table), len(self.labels)), order="F"), 0
+        with _evaluating(self._formula):
+            for term in self._record["terms"]:
+                end = start + len(term["labels"])
+                if parts := [self._part(part, table) for part in term["parts"]]:
+                    matrix[:, start:end] = functools.reduce(get_interaction_matrix, parts)
+                start = end
+        for label, column in zip(self.labels, matrix.T, strict=True):
+            require(np.isfinite(column), column, table, label, _FINITE)
+        return matrix
+
+    def _part(self, part: Mapping[str, Any], table: pd.DataFrame) -> Array:
+        values = self._formula.evaluate(part["name"], table)
+        if "levels" not in part:
+            return np.asarray(values, float).reshape(len(table), -1)
+        contrast = np.zeros((len(part["levels"]), part["width"]))
+        rows, columns, entries = part["nonzero"]
+        contrast[rows, columns] = entries
+        return np.asarray(contrast[level_codes(values, part["levels"], table, part["name"])])
+
+    def offset(self, table: pd.DataFrame) -> Array:
+        total = np.zeros(len(table))
+        for name in self._record["offsets"]:
+            with _evaluating(self._formula):
+                total += self._formula.evaluate(name, table)
+            require(np.isfinite(total), total, table, name, _FINITE)
+        return total
+
+
+class Grouping:
+    """A group term: the columns whose coefficients vary, and the names of the groups."""
+
+    def __init__(self, formula: Formula, record: Mapping[str, Any]) -> None:
+        self._formula, self._parts = formula, record["parts"]
+        self.name, self.levels, self.columns = (
+            record["name"],
+            record["levels"],
+            Columns(formula, record["columns"]),
+        )
         self.effects = ["1" if label == "Intercept" else label for label in self.columns.labels]
 
-    def _keys(self, table: pd.DataFrame) -> pd.MultiIndex:
-        with _evaluating(self._formula):
-            parts = [pd.Series(self._formula.evaluate(each, table)) for each in self._factor.components]
-            return pd.MultiIndex.from_arrays([whole_if_possible(part) for part in parts])
-
-    def new_codes(self, table: pd.DataFrame) -> Array:
-        """Groups that were not fitted are numbered after those that were."""
+    def codes(self, table: pd.DataFrame) -> Array:
+        """The group of each row. Those that were not fitted are numbered after those that were."""
         numbers = {level: number for number, level in enumerate(self.levels)}
-        return np.array(
-            [numbers.setdefault(":".join(map(str, key)), len(numbers)) for key in self._keys(table)]
-        )
+        codes, levels = _groups(self._parts, self._formula, table)
+        return np.array([numbers.setdefault(level, len(numbers)) for level in levels]).take(codes)
 
     @property
     def effect_names(self) -> list[str]:
@@ -163,9 +241,9 @@ class Grouping:
 class Design:
     """The right-hand side of a formula, coded on a table."""
 
-    def __init__(self, formula: Formula, table: pd.DataFrame) -> None:
-        self.formula, self.common = formula, Columns(formula.common, formula, table)
-        self.groupings = [Grouping(effects, factor, formula, table) for effects, factor in formula.groups]
+    def __init__(self, formula: Formula, record: Mapping[str, Any]) -> None:
+        self.formula, self.record, self.common = formula, record, Columns(formula, record["common"])
+        self.groupings = [Grouping(formula, group) for group in record["groups"]]
         if not self.common.labels and not self.groupings:
             raise ModelError(f"The formula {formula.text!r} has no coefficient to estimate. Add a term.")
         names = [name for grouping in self.groupings for name in grouping.effect_names]
@@ -173,7 +251,6 @@ class Design:
             raise ModelError(
                 f"The formula has the effect ({repeated[0]}) twice. For a slope alone, write (0 + x | group)."
             )
-        self.dtypes = {name: table[name].dtype for name in table if name in formula.predictors}
 
     def name_parameters(self, parameters: tuple[str, ...]) -> dict[str, str]:
         """The row for each of a family's parameters: `sigma`, or `sigma_` if a column has that name."""

@@ -24,6 +24,7 @@ Likelihood = Callable[..., Any]
 
 class Family(ABC):
     parameters: tuple[str, ...] = ()
+    limits: tuple[float, float] | None = None
     remark = ""
 
     def check(self, response: Response, table: pd.DataFrame) -> None:
@@ -94,16 +95,15 @@ class Tobit(Normal):
     def __init__(self, limits: Any = (0, None)) -> None:
         try:
             low, high = limits
-            self.low, self.high = (
-                float(-np.inf if low is None else low),
-                float(np.inf if high is None else high),
-            )
+            self.low = float(-np.inf if low is None else low)
+            self.high = float(np.inf if high is None else high)
         except (TypeError, ValueError):
             self.low = self.high = np.nan
         if not self.low < self.high:
             raise ModelError(
                 f"limits must be (low, high) with low < high, or None for no limit, not {limits!r}."
             )
+        self.limits = self.low, self.high
         self.remark = f", censored at {self.low:.15g} and {self.high:.15g}"
 
     def check(self, response: Response, table: pd.DataFrame) -> None:
@@ -111,14 +111,11 @@ class Tobit(Normal):
         y, remedy = response.values, "Give the censoring points as limits=(low, high), or --limits LOW HIGH."
         rule = f"That cannot be in a tobit{self.remark}. {remedy}"
         require((self.low <= y) & (y <= self.high), y, table, response.name, rule)
-        if np.isin(y, [self.low, self.high]).all():
+        censored = np.isin(y, [self.low, self.high])
+        if censored.all():
             raise ModelError(f"{response.name} is censored in every row. Use probit, or other limits.")
-        for end, limit in [(y.min(), self.low), (y.max(), self.high)]:
-            if (
-                not np.isin(y, [self.low, self.high]).any()
-                and end != limit
-                and np.sum(y == end) > max(2, len(y) / 20)
-            ):
+        for end in (y.min(), y.max()):
+            if not censored.any() and np.sum(y == end) > max(2, len(y) / 20):
                 raise ModelError(
                     f"{response.name} never reaches a limit, but piles up at {end:.15g}. {remedy}"
                 )

@@ -11,11 +11,11 @@ from typing import Any
 from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
 from sievewalk.model import Model
 from sievewalk.regression import data as columns
-from sievewalk.regression.design import Design, read_response
+from sievewalk.regression.design import Design, code_design, read_response
 from sievewalk.regression.families import find_family
+from sievewalk.regression.fit import RegressionFit
 from sievewalk.regression.formula import Formula
 from sievewalk.regression.posterior import Posterior
-from sievewalk.regression.prediction import RegressionFit
 from sievewalk.results.diagnostics import judge
 from sievewalk.results.fit import Fit
 from sievewalk.run.sampling import sample
@@ -52,34 +52,35 @@ def regress(
     """
     _check_options(sample_options)
     caller = sys._getframe(1)
-    parsed, (name, law) = (
-        Formula(formula, {**caller.f_globals, **caller.f_locals}),
-        find_family(family, limits),
-    )
-    whole = columns.select(data, parsed.uses.variables, parsed, decimal)
-    table = columns.typed(columns.complete(whole, drop=drop_missing, remedy=_DROP), parsed)
+    parsed = Formula(formula, {**caller.f_globals, **caller.f_locals})
+    (name, law), uses = find_family(family, limits), parsed.uses
+    whole = columns.select(data, uses.variables, parsed.optional, uses.labels, decimal)
+    table = columns.typed(columns.complete(whole, drop=drop_missing, remedy=_DROP), uses.labels)
     response = read_response(parsed, table)
     law.check(response, table)
-    design = Design(parsed, table)
+    design = Design(parsed, code_design(parsed, table))
     posterior = Posterior(design, law, response, table, priors)
 
-    facts = [formula, f"{name} family{law.remark}", f"{len(table):,} rows"]
+    facts = [f"{name} family{law.remark}", f"{len(table):,} rows"]
     if len(table) < len(whole):
         facts.append(f"{len(whole) - len(table):,} more dropped for missing values")
     if response.success is not None:
         facts.append(f"1 means that {response.name} is {response.success}")
-    details = {"model": "; ".join(facts), "rows": len(table)}
+    details = {"formula": formula, "model": "; ".join(facts), "rows": len(table)}
     labels = {effect: grouping.levels for grouping in design.groupings for effect in grouping.effect_names}
+    recipe = {"formula": parsed.record(set(table)), "design": design.record, "family": [name, law.limits]}
 
     def translate(raw: Fit, ess: float | None) -> RegressionFit:
         draws = posterior.report(raw.draws)
         verdict = judge(draws, labels, ess=ess)
         if verdict.converged and not raw.converged:
             verdict = dataclasses.replace(raw.verdict, worst=verdict.worst)
-        about = {"plan": raw.plan, "acceptance": raw.acceptance, "details": details | raw.details}
-        return RegressionFit(
-            draws, design, law, labels=labels, priors=posterior.priors, verdict=verdict, **about
+        about: dict[str, Any] = {"plan": raw.plan, "acceptance": raw.acceptance, "details": details | raw.details}
+        fit = RegressionFit(
+            draws, labels=labels, priors=posterior.priors, verdict=verdict, recipe=recipe, **about
         )
+        fit.formula = parsed
+        return fit
 
     fit = _sample(posterior.model, translate, sample_options)
     if not fit.converged:
@@ -110,7 +111,7 @@ def _sample(
 ) -> RegressionFit:
     """Sample until the reported rows, not just the sampled coordinates, have the precision that was asked for."""
     ess = options.pop("ess", inspect.signature(sample).parameters["ess"].default)
-    if not (isinstance(ess, numbers.Real) and 0 < ess < float("inf")):
+    if not (isinstance(ess, numbers.Real) and 0 < float(ess) < float("inf")):
         raise ModelError(f"ess must be a positive number, not {ess!r}.")
     target = float(ess) if options.get("draws") is None else None
     for margin in _ESS_MARGINS:

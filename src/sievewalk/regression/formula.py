@@ -1,84 +1,25 @@
-"""A formula's response, common terms and group terms, in the notation of Wilkinson and Rogers (1973) and lme4.
-
-`formulae` does the parsing. The subclasses here mend the places where it would quietly fit another model.
-"""
+"""A formula's response, common terms and group terms, in the notation of Wilkinson and Rogers (1973) and lme4."""
 
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from formulae import expr, terms
-from formulae.categorical import ENCODINGS, CategoricalBox
+from formulae.categorical import CategoricalBox
 from formulae.environment import Environment
-from formulae.parser import Parser
-from formulae.resolver import Resolver
-from formulae.scanner import Scanner
-from formulae.terms.call_resolver import CallResolver, LazyCall, LazyOperator, LazyVariable
-from formulae.transforms import TRANSFORMS
+from formulae.terms.call_resolver import LazyCall, LazyOperator, LazyVariable
+from formulae.transforms import Offset
 
 from sievewalk.errors import ModelError
+from sievewalk.regression import functions
+from sievewalk.regression.syntax import MEMORY, Call, Parser, Resolver, Scanner
 
-_FACTOR_FUNCTIONS = ("C", "S", "T")
+_FACTOR_FUNCTIONS = ("C", "S", "T", "factor")
 _ADVICE = (
     "Write it as in 'y ~ x + I(x**2) + C(year) + (1 | firm)', "
     "with backticks around a name that has spaces or symbols: `real income`."
 )
-
-
-class _Parser(Parser):  # type: ignore[misc]
-    def multiple_interaction(self) -> Any:
-        """Python's precedence, in which -x**2 is negative."""
-        if self.match(["PLUS", "MINUS"]):
-            return expr.Unary(self.previous(), self.multiple_interaction())
-        base = self.call()
-        if self.match(["STAR_STAR"]):
-            return expr.Binary(base, self.previous(), self.multiple_interaction())
-        return base
-
-
-class _CallResolver(CallResolver):  # type: ignore[misc]
-    def visitGroupingExpr(self, node: Any) -> Any:
-        """Parentheses stay in the term's name, as a call of the nameless identity."""
-        return LazyCall("", [node.expression.accept(self)], {})
-
-
-class _Call(terms.Call):  # type: ignore[misc]
-    """Compared by name, as the library's own comparison fails on nested calls."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Call) and self.name == other.name
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-
-class _Resolver(Resolver):  # type: ignore[misc]
-    """Resolves the common terms, and sets each added `(effects | factor)` aside in `groups`."""
-
-    def __init__(self, node: Any, groups: list[Any] | None = None) -> None:
-        super().__init__(node)
-        self.groups = groups
-
-    def visitCallExpr(self, node: Any) -> Any:
-        return terms.Term(_Call(_CallResolver(node).resolve()))
-
-    def visitBinaryExpr(self, node: Any) -> Any:
-        kind = node.operator.kind
-        if kind == "PIPE":
-            if self.groups is None:
-                raise ValueError("a group term can only be added")
-            self.groups.append(node)
-            return terms.Model()
-        if kind == "PLUS":
-            return (terms.Model() + node.left.accept(self)) + node.right.accept(self)
-        if kind == "MINUS":
-            return (terms.Model() + node.left.accept(self)) - _Resolver(node.right).resolve()
-        if kind == "STAR_STAR" and isinstance(_Resolver(node.left).resolve(), terms.Term):
-            raise ValueError("a power of one term needs I()")
-        return Resolver.visitBinaryExpr(_Resolver(node), node)
 
 
 @dataclass
@@ -90,14 +31,21 @@ class Uses:
     factors: set[str] = field(default_factory=set)
     groups: set[str] = field(default_factory=set)
     functions: set[str] = field(default_factory=set)
+    components: dict[str, Any] = field(default_factory=dict)
 
     @property
     def variables(self) -> set[str]:
         return self.plain | self.computed | self.factors | self.groups
 
+    @property
+    def labels(self) -> set[str]:
+        """Columns that only tell rows apart, even if they hold numbers."""
+        return (self.factors | self.groups) - self.plain - self.computed
+
     def add(self, term: Any, *, grouping: bool = False) -> None:
         for component in getattr(term, "components", []):
-            if isinstance(component, _Call):
+            self.components[str(component.name)] = component
+            if isinstance(component, Call):
                 self._add_argument(component.call, self.computed, self.groups if grouping else self.factors)
             else:
                 (self.groups if grouping else self.plain).add(str(component.name))
@@ -132,17 +80,47 @@ class Formula:
             self.uses.add(term)
         for _, factor in self.groups:
             self.uses.add(factor, grouping=True)
-        self.predictors = self.uses.variables
+        self.predictors, self.predictor_parts = self.uses.variables, list(self.uses.components)
         self.uses.add(self.response)
-        self.namespace = _namespace(self.uses, caller or {})
-        self.environment = Environment([self.namespace])
+        caller = caller or {}
+        self.functions = {name: functions.find(name, caller) for name in sorted(self.uses.functions)}
+        named = (self.uses.computed | self.uses.factors) - self.uses.plain
+        self.constants = {name: caller[name] for name in named if functions.is_constant(caller.get(name))}
+        self.optional = named & {*self.constants, *functions.CONSTANTS}
+        self.memory: dict[str, Any] = {}
+
+    @property
+    def environment(self) -> Environment:
+        callables = functions.nested(self.functions)
+        return Environment([{MEMORY: self.memory}, callables, self.constants, functions.CONSTANTS])
+
+    def record(self, columns: set[str]) -> dict[str, Any]:
+        """What `restore` needs, for JSON. A variable that merely shares a column's name stays out."""
+        constants = {name: value for name, value in self.constants.items() if name not in columns}
+        packed = {"constants": functions.pack(constants), "memory": functions.pack(self.memory)}
+        lost = {*constants, *self.memory}.difference(*packed.values())
+        return {"text": self.text, "lost": functions.not_portable(self.functions) + sorted(lost), **packed}
+
+    @classmethod
+    def restore(cls, record: Mapping[str, Any]) -> "Formula":
+        if not (lost := record["lost"]):
+            formula = cls(record["text"], functions.unpack(record["constants"].items()))
+            formula.memory = functions.unpack(record["memory"].items())
+            # Checked anew, since the file may come from anyone.
+            lost = functions.not_portable(formula.functions)
+        if lost:
+            raise ModelError(
+                f"This fit was loaded from a file, which cannot hold the code of {lost[0]}. "
+                "Predict before saving, or compute that term as a column of the data."
+            )
+        return formula
 
     def _parse(self, text: str) -> None:
-        parser = _Parser(Scanner(text).scan())
+        parser = Parser(Scanner(text).scan())
         tree = parser.parse()
         if not parser.at_end():
             raise ValueError(f"{parser.peek().lexeme!r} is out of place")
-        self.response = _Resolver(tree.left).resolve()
+        self.response = Resolver(tree.left).resolve()
         if len(getattr(self.response, "components", [])) != 1:
             raise ValueError("the response must be one column, or one call such as I(a + b)")
         pipes: list[Any] = []
@@ -157,11 +135,14 @@ class Formula:
         if self.response in self.common:
             raise ValueError(f"{self.response.name} is on both sides")
 
-    def evaluate(self, component: Any, data: Any) -> Any:
+    def evaluate(self, name: str, data: Any) -> Any:
         """The values of one variable or call, before any coding."""
-        if not isinstance(component, _Call):
-            return data[component.name]
+        component = self.uses.components[name]
+        if not isinstance(component, Call):
+            return data[name]
         values = component.call.eval(data, self.environment)
+        if isinstance(values, Offset):
+            return values.x
         return values.data if isinstance(values, CategoricalBox) else values
 
 
@@ -174,37 +155,10 @@ def _with_intercept(node: Any) -> Any:
 
 def _terms(node: Any, pipes: list[Any] | None = None) -> list[Any]:
     """Main effects first, as in R. Each term gets its own components, which remember how it coded them."""
-    found = (terms.Model() + _Resolver(node, pipes).resolve()).common_terms
+    found = (terms.Model() + Resolver(node, pipes).resolve()).common_terms
     for term in found:
         if any(getattr(component, "reference", None) for component in getattr(term, "components", [])):
             raise ValueError(
                 f"only the response takes a [level]; for a reference level, use T({term.name}, 'level')"
             )
     return sorted(map(copy.deepcopy, found), key=lambda term: len(getattr(term, "components", [])))
-
-
-def _namespace(uses: Uses, caller: Mapping[str, Any]) -> dict[str, Any]:
-    """Just the functions and constants that the formula names, so that a fit holds no module or frame."""
-    builtin = {"": TRANSFORMS["I"], **TRANSFORMS, **ENCODINGS}
-    known = {**vars(np), "np": np, **caller, **builtin}
-    namespace = builtin | {
-        name: caller[name] for name in uses.computed | uses.factors if _is_constant(caller.get(name))
-    }
-    for name in sorted(uses.functions):
-        *path, last = name.split(".")
-        source, target = known, namespace
-        for part in path:
-            owner = source.get(part)
-            source = {key: getattr(owner, key) for key in name.split(".") if hasattr(owner, key)}
-            target = vars(target.setdefault(part, SimpleNamespace()))
-        target[last] = source.get(last) if path or callable(source.get(last)) else vars(np).get(last)
-        if not callable(target[last]):
-            raise ModelError(
-                f"The formula calls {name}(), which is not defined. Use NumPy's names, such as log()."
-            )
-    return namespace
-
-
-def _is_constant(value: object) -> bool:
-    """A cut-off, or a list of knots or levels. Arrays are left out: data must come from the table."""
-    return np.isscalar(value) or isinstance(value, list | tuple)

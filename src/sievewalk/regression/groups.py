@@ -32,7 +32,7 @@ class GroupEffects:
         unit: float,
         pooled: bool,
     ) -> None:
-        self.grouping, self._pooled = grouping, pooled
+        self.grouping, self._codes, self._pooled = grouping, grouping.codes(table), pooled
         matrix, self._width = grouping.columns.matrix(table), len(grouping.effects)
         basis = Basis(matrix, grouping.effect_names)
         self._transform = unit * basis.coordinates(list(range(self._width)))
@@ -53,7 +53,7 @@ class GroupEffects:
         return {self._scale: Interval(prior.low / size, prior.high / size), self._effects: Real(count)}
 
     def index(self, values: Mapping[str, Any], rows: Any) -> Any:
-        effects = values[self._effects][self.grouping.codes[rows]]
+        effects = values[self._effects][self._codes[rows]]
         if self._width > 1:
             return np.sum(self._design[rows] * effects, axis=1)
         return effects if self.grouping.effects == ["1"] else self._design[rows, 0] * effects

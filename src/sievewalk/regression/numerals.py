@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from sievewalk.errors import ModelError
@@ -51,6 +52,19 @@ def as_numbers(name: str, column: pd.Series, decimal: str | None) -> pd.Series:
             "a separator of thousands. Say which is the decimal mark, with decimal=',' or '.' (--decimal)."
         )
     return pd.to_numeric(_readable_part(column, cells, decimal or "."))
+
+
+def as_labels(column: pd.Series) -> pd.Series:
+    """Numbers, so that 2 sorts before 10, unless that would respell a code such as 007 or 1.10."""
+    cells = pd.Series(column.dropna().unique())
+    numbers = pd.to_numeric(cells, errors="coerce")
+    plain = numbers.map(level_name).tolist() == [cell.removesuffix(".0") for cell in cells]
+    return pd.to_numeric(column) if plain and not (numbers.abs() > 2**53).any() else column
+
+
+def level_name(value: object) -> str:
+    """The same for 1990 and 1990.0, as new rows may have either."""
+    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
 
 
 def _readable_part(column: pd.Series, cells: Iterable[str], decimal: str) -> pd.Series:

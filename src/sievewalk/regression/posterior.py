@@ -20,6 +20,8 @@ from sievewalk.supports import Interval
 
 # Residuals this small, relative to the terms that produced them, are rounding errors.
 _ROUNDING = 1e-14
+# The plan and a checkpoint show the sampled coordinates, which must not pass for values in the data's units.
+_PREFIX = "scaled_"
 
 
 class Posterior:
@@ -69,9 +71,11 @@ class Posterior:
             supports[name] = Interval(prior.low / self._units[name], prior.high / self._units[name])
         for group in self._groups:
             supports |= group.supports
-        return Model(self._log_density, **supports)
+        return Model(self._log_density, **{_PREFIX + name: support for name, support in supports.items()})
 
-    def _log_density(self, **values: Any) -> Any:
+    def _log_density(self, **scaled: Any) -> Any:
+        values = _unprefixed(scaled)
+
         def index(rows: Any = slice(None)) -> Any:
             parts = [group.index(values, rows) for group in self._groups]
             if self._matrix.size:
@@ -88,12 +92,17 @@ class Posterior:
 
     def report(self, draws: Mapping[str, Array]) -> dict[str, Array]:
         """The draws under the formula's names, in the data's units. The groups' many effects come last."""
+        draws = _unprefixed(draws)
         reported = self.coefficients.report(draws) if self.coefficients.labels else {}
         reported |= {row: self._units[name] * draws[name] for name, row in self._names.items()}
         parts = [group.report(draws) for group in self._groups]
         for each in [scales for scales, _ in parts] + [effects for _, effects in parts]:
             reported |= each
         return reported
+
+
+def _unprefixed(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(_PREFIX): value for name, value in values.items()}
 
 
 def _given_priors(design: Design, parameters: list[str], priors: object) -> dict[str, Prior]:

@@ -1,4 +1,4 @@
-"""A regression's fit, which can predict for new rows."""
+"""Draws of the response for new rows."""
 
 import math
 from typing import Any
@@ -10,73 +10,71 @@ from sievewalk.errors import ModelError
 from sievewalk.graph import Array
 from sievewalk.regression import data as columns
 from sievewalk.regression.design import Design, Grouping
-from sievewalk.regression.families import Family
-from sievewalk.results.fit import Fit, Seed, generator_from
+from sievewalk.regression.families import find_family
+from sievewalk.regression.formula import Formula
+from sievewalk.results.fit import Fit
 
 _MOST_PREDICTIONS = 10**8
 
 
-class RegressionFit(Fit):
-    """A `Fit` whose names are the formula's terms."""
+def predict(
+    fit: Fit, formula: Formula | None, data: Any, decimal: str | None, generator: np.random.Generator
+) -> Fit:
+    design = Design(formula or Formula.restore(fit.recipe["formula"]), fit.recipe["design"])
+    _, family = find_family(*fit.recipe["family"])
+    table = _new_rows(design, data, decimal, most=_MOST_PREDICTIONS // math.prod(fit.shape))
+    eta = design.common.offset(table) + np.zeros((*fit.shape, 1))
+    if design.common.labels:
+        eta += _stacked(fit, design.common.labels) @ design.common.matrix(table).T
+    for grouping in design.groupings:
+        codes = grouping.codes(table)
+        effects = _effects(fit, grouping, codes.max() + 1 - len(grouping.levels), generator)
+        for number, column in enumerate(grouping.columns.matrix(table).T):
+            eta += effects[:, :, codes, number] * column
+    parameters = [fit[row][..., None] for row in design.name_parameters(family.parameters).values()]
+    try:
+        with np.errstate(over="ignore"):
+            mean, response = family.predict(eta, generator, *parameters)
+    except ValueError:
+        row = table.index[eta.max(axis=(0, 1)).argmax()]
+        raise ModelError(
+            f"The count predicted for row {row} is too large to draw. Check its values."
+        ) from None
+    names = table.index.map(str).tolist()
+    labels = dict.fromkeys(["mean", "response"], names) if len(set(names)) == len(names) else None
+    return Fit({"mean": mean, "response": response}, labels=labels, details=fit.details, verdict=fit.verdict)
 
-    def __init__(self, draws: dict[str, Array], design: Design, family: Family, **options: Any) -> None:
-        super().__init__(draws, **options)
-        self._design, self._family = design, family
 
-    def predict(self, data: Any, *, rng: Seed = None, decimal: str | None = None) -> Fit:
-        """A Fit with two entries for each row of `data`: its expected response `mean`, and a new `response`.
-
-        A group that was not fitted gets new effects, drawn from the population of groups.
-        """
-        design, generator = self._design, generator_from(rng)
-        table = self._rows(data, decimal)
-        eta = design.common.offset(table, new=True) + np.zeros((*self.shape, 1))
-        if design.common.labels:
-            eta += self._stacked(design.common.labels) @ design.common.matrix(table, new=True).T
-        for grouping in design.groupings:
-            effects = self._effects(grouping, grouping.new_codes(table), generator)
-            eta += np.sum(effects * grouping.columns.matrix(table, new=True), axis=-1)
-        parameters = [
-            self[row][..., None] for row in design.name_parameters(self._family.parameters).values()
-        ]
-        try:
-            with np.errstate(over="ignore"):
-                mean, response = self._family.predict(eta, generator, *parameters)
-        except ValueError:
-            row = table.index[eta.max(axis=(0, 1)).argmax()]
-            raise ModelError(
-                f"The count predicted for row {row} is too large to draw. Check its values."
-            ) from None
-        names = table.index.map(str).tolist()
-        labels = dict.fromkeys(["mean", "response"], names) if len(set(names)) == len(names) else None
-        return Fit(
-            {"mean": mean, "response": response}, labels=labels, details=self.details, verdict=self.verdict
+def _new_rows(design: Design, data: Any, decimal: str | None, most: int) -> pd.DataFrame:
+    record = design.record
+    if record["entangled"]:
+        raise ModelError(
+            f"{record['entangled'][0]} depends on other rows, so new rows cannot be coded as the fitted ones were. "
+            "Compute it as a column of the data, and fit again."
         )
+    wanted = set(record["predictors"])
+    numbers = {name for name, levels in record["kinds"].items() if levels is None}
+    table = columns.select(data, wanted, set(), wanted - numbers, decimal)
+    if len(table) > most:
+        raise ModelError(f"{len(table):,} rows of draws would fill the memory. Predict {most:,} at a time.")
+    table = columns.complete(table, drop=False, remedy="Fill it in, or leave the row out.")
+    return columns.typed_like(table, record["kinds"])
 
-    def _rows(self, data: Any, decimal: str | None) -> pd.DataFrame:
-        formula, dtypes = self._design.formula, self._design.dtypes
-        table = columns.select(data, set(dtypes), formula, decimal)
-        if len(table) > (most := _MOST_PREDICTIONS // math.prod(self.shape)):
-            raise ModelError(
-                f"{len(table):,} rows of draws would fill the memory. Predict {most:,} at a time."
-            )
-        table = columns.complete(table, drop=False, remedy="Fill it in, or leave the row out.")
-        return columns.typed_like(table, dtypes, formula)
 
-    def _stacked(self, names: list[str]) -> Array:
-        return np.stack([self[name] for name in names], axis=-1)
+def _stacked(fit: Fit, names: list[str]) -> Array:
+    return np.stack([fit[name] for name in names], axis=-1)
 
-    def _effects(self, grouping: Grouping, codes: Array, generator: np.random.Generator) -> Array:
-        """Shape (chain, draw, row, effect)."""
-        effects, unseen = self._stacked(grouping.effect_names), codes.max() + 1 - len(grouping.levels)
-        if unseen > 0:
-            width = len(grouping.effects)
-            correlation = np.zeros((*self.shape, 1, 1)) + np.eye(width)
-            for (i, j), name in grouping.correlation_names.items():
-                correlation[..., i, j] = correlation[..., j, i] = self[name]
-            # Unlike a Cholesky factor, this root exists when rounding has left a correlation at 1.
-            values, vectors = np.linalg.eigh(correlation)
-            noise = generator.normal(size=(*self.shape, unseen, width)) * np.sqrt(values.clip(0))[:, :, None]
-            fresh = noise @ vectors.mT * self._stacked(grouping.deviation_names)[:, :, None]
-            effects = np.concatenate([effects, fresh], axis=2)
-        return np.asarray(effects[:, :, codes])
+
+def _effects(fit: Fit, grouping: Grouping, unseen: int, generator: np.random.Generator) -> Array:
+    """Those of the fitted groups and then of `unseen` others, as (chain, draw, group, effect)."""
+    effects, width = _stacked(fit, grouping.effect_names), len(grouping.effects)
+    if unseen <= 0:
+        return effects
+    correlation = np.zeros((*fit.shape, 1, 1)) + np.eye(width)
+    for (i, j), name in grouping.correlation_names.items():
+        correlation[..., i, j] = correlation[..., j, i] = fit[name]
+    # Unlike a Cholesky factor, this root exists when rounding has left a correlation at 1.
+    values, vectors = np.linalg.eigh(correlation)
+    noise = generator.normal(size=(*fit.shape, unseen, width)) * np.sqrt(values.clip(0))[:, :, None]
+    fresh = noise @ vectors.mT * _stacked(fit, grouping.deviation_names)[:, :, None]
+    return np.concatenate([effects, fresh], axis=2)

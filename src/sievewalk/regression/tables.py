@@ -5,29 +5,34 @@ import io
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 
 from sievewalk.errors import ModelError
-from sievewalk.regression.numerals import as_numbers, evident_decimal, is_number
+from sievewalk.regression.numerals import as_labels, as_numbers, evident_decimal, is_number
 
 _SEPARATORS = "\t;,| "
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ROWS_SEARCHED, _ROWS_SAMPLED = 50, 150
+# Among fewer rows, the last may equal the sum of the others by chance.
+_FEWEST_SUMMED = 8
 _MISSING = ["", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
 class _Text(NamedTuple):
+    """Held as UTF-8, since a stream of `str` takes four bytes a character."""
+
     content: bytes
-    encoding: str
 
     def open(self) -> io.TextIOWrapper:
-        return io.TextIOWrapper(io.BytesIO(self.content), self.encoding)
+        return io.TextIOWrapper(io.BytesIO(self.content), "utf-8")
 
     def rows(self, separator: str) -> Iterator[list[str]]:
         lines = (line.replace("\t", " ").strip() for line in self.open()) if separator == " " else self.open()
@@ -43,27 +48,36 @@ class _Layout(NamedTuple):
     sample: list[list[str]]
 
 
-def read_table(path: str | os.PathLike[str], wanted: set[str], decimal: str | None = None) -> pd.DataFrame:
-    """The table, indexed by row as a spreadsheet would number it. Only `wanted` columns are converted with care."""
+def read_table(
+    path: str | os.PathLike[str], wanted: set[str], labels: set[str], decimal: str | None
+) -> pd.DataFrame:
+    """The table, indexed by row as a spreadsheet would number it.
+
+    Only the `wanted` columns, in any letter case, are converted with care. Those in `labels` hold names or codes.
+    """
     if decimal not in (None, ".", ","):
         raise ModelError(f"decimal must be '.' or ',', not {decimal!r}.")
     text = _read_text(path)
+    layouts = [layout for separator in _SEPARATORS for layout in _layouts(text, separator)]
+    if not layouts:
+        raise ModelError(f"{path} has no rows of data, or an unclosed quote. Give a header above some rows.")
+    layout = _with_row_names(max(layouts, key=lambda layout: _merit(layout, wanted)), text)
+    measured = _places(layout, wanted - labels)
+    named = _places(layout, labels) - measured
+    decimal = decimal or _decimal(layout, measured)
     try:
-        layouts = [layout for separator in _SEPARATORS for layout in _layouts(text, separator)]
-        if not layouts:
-            raise ModelError(f"{path} has no rows of data. Give a table with a header above its rows.")
-        layout = _with_row_names(max(layouts, key=lambda layout: _merit(layout, wanted)), text)
-        decimal = decimal or _decimal(layout, wanted)
-        table = _read_rows(text, layout, decimal, path)
-    except (csv.Error, UnicodeError, pd.errors.ParserError) as error:
-        _refuse_ragged(text, layout, path) if isinstance(error, pd.errors.ParserError) else None
+        table = _read_rows(text, layout, decimal, named, path)
+    except (csv.Error, pd.errors.ParserError) as error:
         raise ModelError(
             f"Cannot read {path}: {str(error).strip()}. Check its quotes, or save it anew."
         ) from None
-    for number, name in enumerate(layout.header):
-        if name in wanted and (column := table[number].infer_objects()).dtype.kind not in "biuf":
+    for place in sorted(measured | named):
+        if (column := table[place].infer_objects()).dtype.kind not in "biuf":
             cells = column.astype(str).str.strip()
-            table[number] = as_numbers(name, cells.mask(column.isna() | cells.isin(_MISSING)), decimal)
+            cells = cells.mask(column.isna() | cells.isin(_MISSING))
+            column = as_labels(cells) if place in named else as_numbers(layout.header[place], cells, decimal)
+        table[place] = column
+    _refuse_total(table, measured, path)
     return table.set_axis(layout.header, axis=1)
 
 
@@ -74,10 +88,17 @@ def _read_text(path: str | os.PathLike[str]) -> _Text:
         raise ModelError(
             f"Cannot open {path}: {getattr(error, 'strerror', error)}. Check the path."
         ) from None
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
-    if match is None or (match.encoding in ("utf_8", "cp1252") and b"\0" in content[:1000]):
+    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None or "\0" in str(text):
         raise ModelError(f"{path} is not a text table. Save it as CSV in UTF-8, or read it with pandas.")
-    return _Text(content, "utf_8_sig" if match.encoding == "utf_8" else match.encoding)
+    # Some systems store an accent apart from its letter, where a keyboard types them as one.
+    return _Text(unicodedata.normalize("NFC", str(text)).encode())
+
+
+def _places(layout: _Layout, names: set[str]) -> set[int]:
+    """Where the header has these names. Letter case counts only for a name that it has exactly."""
+    loose = {name.casefold() for name in names.difference(layout.header)}
+    return {place for place, name in enumerate(layout.header) if name in names or name.casefold() in loose}
 
 
 def _layouts(text: _Text, separator: str) -> Iterator[_Layout]:
@@ -100,7 +121,13 @@ def _merit(layout: _Layout, wanted: set[str]) -> tuple[int, bool, bool, bool, bo
     exact = sum(len(row) == len(header) for row in sample) > len(sample) / 2
     names = [name for name in header if name]
     worded = len(names) > 1 and not all(map(is_number, names))
-    return len(wanted.intersection(header)), fits and worded, any(map(is_number, sample[0])), exact, fits
+    return (
+        len({header[place] for place in _places(layout, wanted)}),
+        fits and worded,
+        any(map(is_number, sample[0])),
+        exact,
+        fits,
+    )
 
 
 def _with_row_names(layout: _Layout, text: _Text) -> _Layout:
@@ -119,47 +146,60 @@ def _with_row_names(layout: _Layout, text: _Text) -> _Layout:
     return layout._replace(header=["", *layout.header]) if plausible and distinct else layout
 
 
-def _decimal(layout: _Layout, wanted: set[str]) -> str | None:
-    """None if the first rows leave it open. Without semicolons or such commas, 1.500 is one and a half."""
-    named = [(name, cell) for row in layout.sample for name, cell in zip(layout.header, row, strict=False)]
-    needed = [cell for name, cell in named if name in wanted]
-    evident = evident_decimal(needed) or evident_decimal(cell for _, cell in named)
-    if evident is None and layout.separator != ";" and not any("," in cell for cell in needed):
+def _decimal(layout: _Layout, measured: set[int]) -> str | None:
+    """None if the first rows leave it open. Spreadsheets that write 1.500 for 1500 use semicolons or tabs."""
+    needed = [cell for row in layout.sample for place, cell in enumerate(row) if place in measured]
+    evident = evident_decimal(needed) or evident_decimal(cell for row in layout.sample for cell in row)
+    if evident is None and layout.separator not in ";\t" and not any("," in cell for cell in needed):
         return "." if any("." in cell for cell in needed) else None
     return evident
 
 
-def _read_rows(text: _Text, layout: _Layout, decimal: str | None, path: object) -> pd.DataFrame:
-    width, stream = len(layout.header), text.open()
+def _read_rows(
+    text: _Text, layout: _Layout, decimal: str | None, named: set[int], path: object
+) -> pd.DataFrame:
+    width, stream, separator = len(layout.header), text.open(), layout.separator
     # The csv module counts the rows to skip, as it did when it found the header.
-    separator = layout.separator
     list(itertools.islice(csv.reader(stream, delimiter=separator, skipinitialspace=True), layout.start))
-    table = pd.read_csv(
-        stream,
-        sep=r"\s+" if separator == " " else separator,
-        # Room for the surplus cells of any sampled row, which pandas would otherwise take for an index.
-        names=range(max(width, *map(len, layout.sample))),
-        decimal=decimal or "\0",
-        na_values=_MISSING,
-        keep_default_na=False,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
-    )
+    try:
+        table = pd.read_csv(
+            stream,
+            sep=r"\s+" if separator == " " else separator,
+            # Room for the surplus cells of any sampled row, which pandas would otherwise take for an index.
+            names=range(max(width, *map(len, layout.sample))),
+            dtype=dict.fromkeys(named, str),
+            decimal=decimal or "\0",
+            na_values=_MISSING,
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+    except pd.errors.ParserError:
+        _refuse_ragged(text, layout, path)
+        raise
     table.index = pd.RangeIndex(layout.start + 1, layout.start + 1 + len(table))
     table = table.dropna(how="all")
     if table.iloc[:, width:].notna().any(axis=None) or table[width - 1].isna().any():
         _refuse_ragged(text, layout, path)
-    for cell in table.iloc[-1] if len(table) else []:
-        if (
-            isinstance(cell, str)
-            and _TOTAL.fullmatch(cell.strip())
-            and (table == cell).sum(axis=None).sum() == 1
-        ):
-            raise ModelError(
-                f"Row {table.index[-1]} of {path} is labelled {cell!r}, so it is no observation. Delete it."
-            )
     return table.iloc[:, :width]
+
+
+def _refuse_total(table: pd.DataFrame, measured: set[int], path: object) -> None:
+    """The last row with numbers is no observation if its label says so, or if it sums the rows above."""
+    numbers = table[sorted(measured)].select_dtypes("number").dropna(how="all")
+    if not len(numbers):
+        return
+    row, last, others = numbers.index[-1], numbers.iloc[-1], numbers.iloc[:-1]
+    for place, cell in table.loc[row].items():
+        if isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) and (table[place] == cell).sum() == 1:
+            raise ModelError(f"Row {row} of {path} is labelled {cell!r}, so it is no observation. Delete it.")
+    sizes = others.abs()
+    telling = ((sizes > 0).sum() >= _FEWEST_SUMMED) & (last.abs() > sizes.max())
+    if (telling & np.isclose(last, others.sum(), 1e-4, 0)).any():
+        raise ModelError(
+            f"Row {row} of {path} is the sum of the rows above, so it is no observation. Delete it."
+        )
 
 
 def _refuse_ragged(text: _Text, layout: _Layout, path: object) -> None:

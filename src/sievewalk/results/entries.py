@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ Labels = Mapping[str, Sequence[str]]
 
 # Two megabytes of doubles: a block and its temporaries stay in the cache.
 BLOCK_SIZE = 2**18
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
 class UnknownNameError(ModelError, KeyError):
@@ -28,6 +30,11 @@ class UnknownNameError(ModelError, KeyError):
 def unknown_name(name: object, known: Collection[str]) -> UnknownNameError:
     nearest = list(known) if len(known) <= 8 else difflib.get_close_matches(str(name), known, 8, 0)
     return UnknownNameError(f"This fit has no {name!r}. Use one of its names: {', '.join(nearest)}.")
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, since a terminal would obey them and SVG forbids them."""
+    return _CONTROLS.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def is_discrete(values: Array) -> bool:

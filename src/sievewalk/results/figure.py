@@ -1,10 +1,14 @@
 """A Matplotlib figure that owes nothing to pyplot, and text that Matplotlib will not interpret."""
 
 import io
+import warnings
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from sievewalk.results.entries import printable
 
 # Users' names may hold dollar signs and underscores, which would otherwise be read as mathematics.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -18,15 +22,26 @@ class NotebookFigure(Figure):
     def __init__(self, width: float, height: float) -> None:
         super().__init__(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.06))
 
-    def png(self, dpi: int = 100) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=dpi)
-        return buffer.getvalue()
+    def svg(self) -> bytes:
+        """Text stays text, so that a browser sets any script in a font that has it."""
+        with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            return self._saved(
+                format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+            )
 
-    def _repr_png_(self) -> bytes:
-        return self.png()
+    def png(self) -> bytes:
+        return self._saved(format="png", dpi=100)
+
+    _repr_png_ = png
+
+    def _saved(self, **options: Any) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, **options)
+        return buffer.getvalue()
 
 
 def shorten(text: str, limit: int = 36) -> str:
     """Cut the middle, since long names tend to differ at their ends."""
+    text = printable(text)
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"

@@ -31,6 +31,7 @@ def save(fit: Fit, path: FilePath) -> None:
         "independent": fit.independent,
         "details": fit.details,
         "priors": fit.priors,
+        "recipe": fit.recipe,
         "verdict": asdict(fit.verdict),
     }
     tree.attrs = {"sievewalk_format": FORMAT_VERSION, "sievewalk_fit": json.dumps(record, default=_plain)}
@@ -40,19 +41,19 @@ def save(fit: Fit, path: FilePath) -> None:
         tree.to_netcdf(draft, engine="h5netcdf", encoding={"/posterior": encoding})
 
 
-def load(path: FilePath) -> Fit:
-    """Read a file written by `Fit.save`, or the draws so far in a checkpoint, wholly into memory."""
+def load(path: FilePath, predictive: type[Fit] = Fit) -> Fit:
+    """Read a saved fit or a checkpoint. `predictive` is the class for a fit that has a recipe."""
     try:
         with Path(path).expanduser().open("rb") as stream:
             is_checkpoint = stream.peek().startswith(journal.SIGNATURE)
-            return journal.read_draws(stream, path) if is_checkpoint else _read(stream, path)
+            return journal.read_draws(stream, path) if is_checkpoint else _read(stream, path, predictive)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise ModelError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"{path} is truncated or damaged. Copy it again, or save the fit anew.") from error
 
 
-def _read(stream: BinaryIO, path: FilePath) -> Fit:
+def _read(stream: BinaryIO, path: FilePath, predictive: type[Fit]) -> Fit:
     import h5py
     import xarray as xr
 
@@ -71,7 +72,7 @@ def _read(stream: BinaryIO, path: FilePath) -> Fit:
     stream.seek(0)
     with xr.open_dataset(stream, group="posterior", engine="h5netcdf") as posterior:
         draws = {name: posterior[stored].to_numpy() for name, stored in record["variables"].items()}
-    return Fit(
+    return (predictive if record.get("recipe") else Fit)(
         draws,
         labels=record["labels"],
         plan=record["plan"],
@@ -80,6 +81,7 @@ def _read(stream: BinaryIO, path: FilePath) -> Fit:
         independent=record["independent"],
         details=record["details"],
         priors=record.get("priors"),
+        recipe=record.get("recipe"),
         verdict=Verdict(**record["verdict"]),
     )
 

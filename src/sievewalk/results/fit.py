@@ -4,7 +4,7 @@ import copy
 import html
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from sievewalk.results import convert
 from sievewalk.results.atomic import FilePath, replacing
 from sievewalk.results.derive import Function, evaluate
 from sievewalk.results.diagnostics import Verdict, judge
-from sievewalk.results.entries import Array, Draws, Labels, unknown_name
+from sievewalk.results.entries import Array, Draws, Labels, printable, unknown_name
 from sievewalk.results.selection import Truth, list_entries
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Priors(dict[str, str]):
 
     def __repr__(self) -> str:
         width = max(map(len, self), default=0)
-        return "\n".join(f"{name:<{width}} ~ {text}" for name, text in self.items())
+        return "\n".join(printable(f"{name:<{width}} ~ {text}") for name, text in self.items())
 
 
 class Fit:
@@ -47,7 +47,7 @@ class Fit:
 
     The draws are not copied. `labels` has one label for each entry of a parameter, in C order.
     `independent` draws are exact, and so converged by construction. `details` holds the seed and such.
-    `priors` describes those of a regression.
+    `priors` describes those of a regression, and `recipe` is what it needs to predict, as JSON can hold it.
     """
 
     def __init__(
@@ -62,6 +62,7 @@ class Fit:
         details: Mapping[str, str | int | float] | None = None,
         verdict: Verdict | None = None,
         priors: Mapping[str, str] | None = None,
+        recipe: Mapping[str, Any] | None = None,
     ) -> None:
         self.draws = {name: np.asarray(values) for name, values in draws.items()}
         self.labels = {
@@ -75,6 +76,7 @@ class Fit:
         self.independent = independent
         self.details = dict(details or {})
         self.priors = Priors(priors or {})
+        self.recipe = dict(recipe or {})
         self._verdict = verdict
 
     def __getitem__(self, name: str) -> Array:
@@ -92,14 +94,18 @@ class Fit:
         return chains, length
 
     @property
-    def headline(self) -> str:
+    def subject(self) -> str:
+        """What the draws are of, in a few words."""
         names = [
             f"{name} ({' x '.join(map(str, values.shape[2:]))})" if values.ndim > 2 else name
             for name, values in self.draws.items()
         ]
-        listed = ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+        return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+
+    @property
+    def headline(self) -> str:
         chains, length = self.shape
-        return f"Fit of {listed}: {chains} chain{'s' * (chains != 1)} of {length:,} draws"
+        return f"Fit of {self.subject}: {chains} chain{'s' * (chains != 1)} of {length:,} draws"
 
     @property
     def verdict(self) -> Verdict:
@@ -178,7 +184,7 @@ class Fit:
         return xr.DataTree.from_dict(groups)
 
     def __repr__(self) -> str:
-        return "\n".join([self.headline, *self._model_lines(), self.verdict.message])
+        return "\n".join(map(printable, [self.headline, *self._model_lines(), self.verdict.message]))
 
     def _model_lines(self) -> list[str]:
         """What was fitted, where the fit knows it."""

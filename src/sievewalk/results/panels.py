@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from sievewalk.results.density import kernel_density
@@ -17,7 +18,9 @@ from sievewalk.results.selection import Entry
 LINE_POINTS = 6000
 SCATTER_POINTS = 2000
 MOST_BARS = 200
-MOST_TICK_LABELS = 30
+MOST_TICK_LABELS = 25
+# A white edge keeps a mark visible on top of many chains.
+HALO = [withStroke(linewidth=3, foreground="white")]
 
 
 def trace(axes: Axes, entry: Entry) -> None:
@@ -73,7 +76,16 @@ def autocorrelation(axes: Axes, entry: Entry) -> None:
 
 def scatter(axes: Axes, across: Entry, up: Entry) -> None:
     picks = np.unravel_index(_spread(across.values.size, SCATTER_POINTS), across.values.shape)
-    axes.plot(across.values[picks], up.values[picks], ".", color=BLUE, markersize=3, alpha=0.3, mew=0)
+    axes.plot(
+        across.values[picks],
+        up.values[picks],
+        ".",
+        color=BLUE,
+        markersize=3,
+        alpha=0.3,
+        mew=0,
+        rasterized=True,
+    )
     _mark(axes, across.truth, up.truth)
 
 
@@ -98,7 +110,7 @@ def _chain_lines(axes: Axes, entry: Entry, lines: Array) -> None:
     chains, length = lines.shape
     picks = _spread(length, int(np.clip(LINE_POINTS // chains, 50, 1000)))
     axes.set_prop_cycle(color=colormaps["viridis"](np.linspace(0.3 if chains == 1 else 0, 0.85, chains)))
-    axes.plot(picks, lines[:, picks].T, linewidth=0.6, alpha=0.7)
+    axes.plot(picks, lines[:, picks].T, linewidth=0.6, alpha=0.7, rasterized=True)
     axes.margins(x=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -112,4 +124,4 @@ def _spread(count: int, most: int) -> Array:
 def _mark(axes: Axes, x: float = np.nan, y: float = np.nan) -> None:
     for value, line in ((x, axes.axvline), (y, axes.axhline)):
         if np.isfinite(value):
-            line(value, color=VERMILION, linestyle="--", linewidth=1.3, label="truth")
+            line(value, color=VERMILION, linestyle="--", linewidth=1.3, label="truth", path_effects=HALO)

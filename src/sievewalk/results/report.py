@@ -47,4 +47,4 @@ def render(fit: "Fit", entries: list[Entry]) -> str:
 
 
 def _embed(figure: NotebookFigure) -> str:
-    return "data:image/png;base64," + base64.b64encode(figure.png(dpi=130)).decode()
+    return "data:image/svg+xml;base64," + base64.b64encode(figure.svg()).decode()

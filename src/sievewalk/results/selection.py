@@ -30,8 +30,11 @@ def list_entries(
     parameters = {}
     for name, values in draws.items():
         rows = zip(entry_names(name, values, labels), flatten(values).transpose(2, 0, 1), strict=True)
-        parameters[name] = [Entry(name, row, series) for row, series in rows]
-    known = {entry.name: [entry] for entries in parameters.values() for entry in entries} | parameters
+        # A regression holds region[north] and region[south] apart, but they are shown as one parameter.
+        stem = name.rpartition("[")[0] if values.ndim == 2 and name.endswith("]") else ""
+        parameters[name] = [Entry(stem or name, row, series) for row, series in rows]
+    every = [entry for entries in parameters.values() for entry in entries]
+    known = by_parameter(every) | {entry.name: [entry] for entry in every} | parameters
 
     def find(name: str) -> list[Entry]:
         if name not in known:
@@ -43,6 +46,7 @@ def list_entries(
         raise ModelError("truth must map names to their true values, as in truth={'beta': [1, 2]}.")
     for name, value in truth.items():
         entries, shape = find(name), draws[name].shape[2:] if name in draws else ()
+        shape = shape or (len(entries),) * (len(entries) > 1)
         try:
             numbers = np.broadcast_to(np.asarray(value, dtype=float), shape)
         except (TypeError, ValueError):

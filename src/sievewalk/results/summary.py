@@ -15,6 +15,7 @@ from sievewalk.results.entries import (
     entry_names,
     flatten,
     is_discrete,
+    printable,
     series_blocks,
     standardise,
 )
@@ -32,7 +33,7 @@ class Summary(pd.DataFrame):  # type: ignore[misc]
     def formatted(self) -> pd.DataFrame:
         """The same table as text."""
         rows = [_format_row(row) for row in self.to_dict("records")]
-        return pd.DataFrame(rows, index=self.index, columns=self.columns)
+        return pd.DataFrame(rows, index=[printable(str(name)) for name in self.index], columns=self.columns)
 
     def __repr__(self) -> str:
         width = shutil.get_terminal_size(fallback=(160, 24)).columns

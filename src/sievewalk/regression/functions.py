@@ -1,0 +1,99 @@
+"""The functions that a formula may call, and what a file can hold of them: names and numbers, never code."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from formulae.categorical import ENCODINGS
+from formulae.transforms import TRANSFORMS
+
+from sievewalk.errors import ModelError
+
+BUILT_IN = {"": TRANSFORMS["I"], **TRANSFORMS, **ENCODINGS}
+CONSTANTS = {"pi": np.pi, "np.pi": np.pi, **ENCODINGS}
+# As R and Stata spell them.
+_ALIASES = {"factor": TRANSFORMS["C"], "ln": np.log, "ifelse": np.where}
+_PURE = ("where", "clip", "round", "mean", "median", "std", "var", "min", "max", "sum", "quantile")
+# All that the formula of a loaded fit may call. The rest of NumPy can read and write files.
+_PORTABLE = (
+    {name: each for name, each in vars(np).items() if isinstance(each, np.ufunc) or name in _PURE}
+    | _ALIASES
+    | BUILT_IN
+)
+
+
+def find(name: str, caller: Mapping[str, Any]) -> Any:
+    """A built-in function, or else the caller's, or else NumPy's."""
+    first, *rest = name.split(".")
+    for source in (BUILT_IN, caller, {"np": np, **_ALIASES}, vars(np)):
+        function = source.get(first)
+        for part in rest:
+            function = getattr(function, part, None)
+        if callable(function):
+            return function
+    raise ModelError(f"The formula calls {name}(), which is not defined. Use NumPy's names, such as log().")
+
+
+def nested(functions: Mapping[str, Any]) -> dict[str, Any]:
+    """A namespace in which `np.log` is found, but which holds no module and so can be pickled."""
+    namespace: dict[str, Any] = {}
+    for name, function in functions.items():
+        *path, last = name.split(".")
+        target = namespace
+        for part in path:
+            target = vars(target.setdefault(part, SimpleNamespace()))
+        target[last] = function
+    return namespace
+
+
+def not_portable(functions: Mapping[str, Any]) -> list[str]:
+    return [name for name, each in functions.items() if each is not _PORTABLE.get(name.removeprefix("np."))]
+
+
+def is_constant(value: object) -> bool:
+    """A cut-off, or a list of knots or levels. Arrays are left out: data must come from the table."""
+    return np.isscalar(value) or isinstance(value, list | tuple)
+
+
+def pack(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the constants or fitted transforms that JSON can hold."""
+    packed = {}
+    for name, value in values.items():
+        with contextlib.suppress(TypeError):
+            packed[name] = _pack(value)
+    return packed
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return _pack(value.item())
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [_pack(each) for each in value]
+    if isinstance(value, np.ndarray):
+        return {"array": _pack(value.tolist())}
+    if isinstance(value, dict):
+        return {"items": _pack(list(value.items()))}
+    for name, transform in TRANSFORMS.items():
+        if type(value) is transform:
+            return {"transform": name, "items": _pack(list(vars(value).items()))}
+    raise TypeError(value)
+
+
+def unpack(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    return {name: _unpack(value) for name, value in items}
+
+
+def _unpack(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(value["array"])
+    if "transform" not in value:
+        return unpack(value["items"])
+    transform = TRANSFORMS[value["transform"]]()
+    vars(transform).update(unpack(value["items"]))
+    return transform
