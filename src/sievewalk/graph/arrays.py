@@ -194,7 +194,8 @@ def scatter_add(operand: Operand, indices: Sequence[Operand], shape: Shape) -> N
     ]
     kept = [axis for axis in axes if axis is not None]
     if len(set(kept)) == len(axes):  # a sum over the other axes needs no writes at scattered places
-        summed = total(values, [axis for axis in range(len(domain)) if axis not in kept])
+        kind, summand = ("add_logs", values.args[0]) if values.op == "log" else ("add", values)
+        summed = reduce(kind, summand, [axis for axis in range(len(domain)) if axis not in kept])
         return reshape(transpose(summed, np.argsort(np.argsort(kept)).tolist()), shape)
     return fold("scatter_add", (values, *positions), shape, values.dtype)
 
@@ -238,10 +239,18 @@ def all_true(operand: Operand, axis: Axes = None) -> Node:
     return reduce("bitwise_and", ops.cast(operand, bool), axis)
 
 
+def cancelling_shift(source: Node, axis: Axes) -> Node:
+    """What to subtract before exponentials, in a formula whose value it does not change.
+
+    Gradients treat it as a constant.
+    """
+    peak = reduce("maximum", ops.cast(source, float), axis, keepdims=True)
+    return ops.apply("where", ops.isfinite(peak), peak, 0.0, detail="cancels")
+
+
 def logsumexp(operand: Operand, axis: Axes = None, *, keepdims: bool = False) -> Node:
     source = ops.cast(operand, float)
-    peak = reduce("maximum", source, axis, keepdims=True)
-    shift = ops.where(ops.isfinite(peak), peak, 0.0)
+    shift = cancelling_shift(source, axis)
     summed = total(ops.exp(source - shift), axis, keepdims=keepdims)
     return ops.log(summed) + reshape(shift, summed.shape)
 

@@ -28,9 +28,7 @@ def pull_back(seeds: Sequence[tuple[Node, Node]], inputs: Sequence[Node]) -> lis
     """The inputs' cotangents, given pairs of an output and its cotangent."""
     sources = set(inputs)
     ordered = ancestry([output for output, _ in seeds], sources.__contains__)
-    varying = dependents(
-        [node for node in ordered if node.dtype is float or node.op in SEVERAL_RESULTS], sources
-    )
+    varying = dependents(filter(_has_derivative, ordered), sources)
     ledger = _Ledger()
     for output, cotangent in seeds:
         ledger.add(output, cotangent, has_zeros=not cotangent.is_filled_with(1))
@@ -38,6 +36,10 @@ def pull_back(seeds: Sequence[tuple[Node, Node]], inputs: Sequence[Node]) -> lis
         if node in varying and node not in sources and node in ledger.reached:
             ledger.propagate(node, varying)
     return [ledger.total(node) for node in inputs]
+
+
+def _has_derivative(node: Node) -> bool:
+    return (node.dtype is float or node.op in SEVERAL_RESULTS) and not (node.op == "where" and node.detail)
 
 
 class _Ledger:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sievewalk.graph.loops import Body, Callback
-from sievewalk.graph.node import Node, Shape, constant, intern, variable, without_repeats
+from sievewalk.graph.node import Array, Node, Shape, constant, intern, variable, without_repeats
 
 Attachment = Node | Callback  # what is too large for the table, or has no plain form
 _MOST_INLINE_BYTES = 1024
@@ -46,12 +46,14 @@ class Flat:
             elif op == "constant" and isinstance(detail, str):
                 nodes.append(attachments[detail])
             elif op == "constant":
-                core = np.frombuffer(detail[1], dtype).reshape(detail[0])
+                core: Array = np.frombuffer(detail[1], dtype).reshape(detail[0])
                 nodes.append(constant(np.broadcast_to(core, shape)))
             else:
                 if op == "loop":
-                    (counter,), *groups = (tuple(nodes[at] for at in group) for group in detail[0])
-                    detail = Body(counter, *groups, *detail[1:])  # type: ignore[call-arg]
+                    (counter,), carried, captured, updates, outputs = (
+                        tuple(nodes[at] for at in group) for group in detail[0]
+                    )
+                    detail = Body(counter, carried, captured, updates, outputs, *detail[1:])
                 elif op == "callback":
                     detail = attachments[detail]
                 nodes.append(intern(op, tuple(nodes[at] for at in args), shape, dtype, detail))

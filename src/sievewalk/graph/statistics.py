@@ -60,5 +60,5 @@ def _triangular_factor(form: Form, shape: Shape, centre: Array) -> Array:
     factor: Array = np.zeros((0, form.width + 1))
     for block in form.blocks(shape):
         block[:, -1] += block[:, :-1] @ centre
-        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), mode="r"))
     return factor

@@ -50,6 +50,12 @@ class Function:
         self.root = Block()
         self._cells: list[str] = []
         self._numbers = itertools.count()
+        self._written = self._executed = 0
+
+    @property
+    def mean_repeats(self) -> float:
+        """How often an instruction is known to run, on average."""
+        return self._executed / max(self._written, 1)
 
     def text(self, header: str) -> str:
         definition = [f"define {header} nounwind {{", *self._cells, *self.root.lines, "}"]
@@ -93,6 +99,8 @@ class Function:
     def effect(self, block: Block, instruction: str, dtype: type, uniform: bool = False) -> Value:
         """An instruction that must run exactly here."""
         name = f"%v{next(self._numbers)}"
+        self._written += 1
+        self._executed += block.repeats
         block.lines.append(f"{name} = {instruction}")
         return Value(name, dtype, uniform, block)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sievewalk.graph import Node, Shape, loops, ops
-from sievewalk.native import whole_arrays
+from sievewalk.native import tiles, whole_arrays
 from sievewalk.native.assembly import Block, Position, Value
 from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, looped_axes, schedule
 from sievewalk.native.storage import Buffer, Cells, Index, Registers, Storage, row_major_strides
@@ -31,7 +32,8 @@ def _multiply_in(product: Node, logs: Node, factor: Node) -> Sequence[Node]:
         _, total, first, second = state
         return ops.cast(1.0, float), total + (ops.log(first) + ops.log(second)), first, second
 
-    return loops.when(extreme, take_logs, (larger, logs, product, factor))[:2]
+    before: tuple[Node, ...] = (larger, logs, product, factor)
+    return loops.when(extreme, take_logs, before)[:2]
 
 
 def _identity(kind: str, dtype: type) -> float:
@@ -47,6 +49,17 @@ def _aligned(index: Index, shape: Shape) -> tuple[Position, ...]:
         return ()
     trailing = index[len(index) - len(shape) :]
     return tuple(position if length > 1 else 0 for position, length in zip(trailing, shape, strict=True))
+
+
+def _siblings(node: Node, index: tuple[Position, ...]) -> list[tuple[Position, ...]]:
+    """The entries of a reduction that should share a loop with this one, and so what they have in common."""
+    choices: list[Sequence[Position]] = [
+        range(length) if isinstance(position, int) and length <= SMALL else [position]
+        for position, length in zip(index, node.shape, strict=True)
+    ]
+    has_loop = not set(node.detail[1]).isdisjoint(looped_axes(node.args[0].shape))
+    few = math.prod(map(len, choices)) <= SMALL**2
+    return list(itertools.product(*choices)) if has_loop and few else [index]
 
 
 class Scope:
@@ -66,6 +79,7 @@ class Scope:
         self.module, self.code, self.block, self.mask = module, module.code, block, mask
         self.stored = dict(given)
         self.destinations = destinations or {}
+        self.tiles: Mapping[Node, tiles.Tile] = {}
         self._results: dict[Node, Sequence[Storage]] = {}
         self._entries: dict[tuple[Node, tuple[Position, ...]], Value] = {}
 
@@ -86,16 +100,19 @@ class Scope:
         return Cells(self.code, shape, [self.code.cell(dtype) for _ in np.ndindex(shape)])
 
     def visit(
-        self, block: Block, shape: Shape, fixed: Mapping[int, Position] | None = None
+        self, block: Block, shape: Shape, fixed: Mapping[int, Position] | None = None, *, rolled: bool = False
     ) -> Iterator[tuple[Block, tuple[Position, ...]]]:
-        """Each index of the shape that agrees with `fixed`, with the block in which it holds."""
+        """Each index of the shape that agrees with `fixed`, with the block in which it holds.
+
+        If `rolled`, only the smallest axes are unrolled.
+        """
         choices: dict[int, Sequence[Position]] = {
             axis: [position] for axis, position in (fixed or {}).items()
         }
         with ExitStack() as nest:
-            for axis in looped_axes(shape):
-                if axis not in choices:
-                    block, counter = nest.enter_context(self.code.loop(block, shape[axis]))
+            for axis, length in enumerate(shape):
+                if axis not in choices and (axis in looped_axes(shape) or (rolled and length > SMALL)):
+                    block, counter = nest.enter_context(self.code.loop(block, length))
                     choices[axis] = [counter]
             for index in itertools.product(
                 *(choices.get(axis, range(size)) for axis, size in enumerate(shape))
@@ -131,17 +148,25 @@ class Scope:
         nodes = dict.fromkeys(job.node for jobs in passes for job in jobs)
         targets = {node: self._prepare(node, self.block) for node in nodes}
         for jobs in passes:
-            with ExitStack() as nest:
-                block, row = self.block, []
-                if jobs[0].rows > 1:
-                    block, counter = nest.enter_context(self.code.loop(block, jobs[0].rows))
-                    row = [counter]
-                for job in jobs:
-                    fixed = dict(zip(looped_axes(job.domain), row, strict=False))
-                    for inner, index in self.visit(block, job.domain, fixed):
-                        self._do(job, targets[job.node], inner, index)
+            rows = jobs[0].rows
+            if rows == 1:
+                self.do_row(jobs, targets, self.block, 0)
+            elif (done := tiles.run_tiles(self, jobs, targets)) == rows - 1:
+                self.do_row(jobs, targets, self.block, done)
+            elif done < rows:
+                with self.code.loop(self.block, rows - done) as (block, counter):
+                    self.do_row(jobs, targets, block, self.code.weighted_sum(done, [1], [counter]))
         for node, target in targets.items():
             self.stored[node] = self._finish(node, target, self.block)
+
+    def do_row(
+        self, jobs: list[Job], targets: Mapping[Node, Buffer | Cells], block: Block, row: Position
+    ) -> None:
+        for job in jobs:
+            for inner, index in self.visit(
+                block, job.domain, dict.fromkeys(looped_axes(job.domain)[:1], row)
+            ):
+                self._do(job, targets[job.node], inner, index)
 
     def _prepare(self, node: Node, block: Block) -> Buffer | Cells:
         if not accumulates(node) or node.op == "concatenate":
@@ -150,9 +175,7 @@ class Scope:
             target: Buffer | Cells = self.buffer(node)
             start = node.dtype(0)
         elif node.detail[0] == "add_logs" and not node.shape:
-            target = self.cells((2,), float)
-            self.fill(target, lambda index: self.code.literal(0.0 if index[0] else 1.0))
-            return target
+            return self._running_product(block)
         else:
             unrolled = set(looped_axes(node.args[0].shape)) <= set(node.detail[1])
             target = (
@@ -171,24 +194,53 @@ class Scope:
             target.set(block, [position], self.entry(job.sources[0], index))
         elif node.op == "scatter_add":
             place = self._positions(node.args[1:], node.shape, index)
-            target.set(block, place, self._combine("add", target.get(block, place), node.args[0], index))
+            target.set(block, place, self.combine("add", target.get(block, place), node.args[0], index))
         elif target.shape != node.shape:
-            state = [target.get(block, [0]), target.get(block, [1]), self.entry(node.args[0], index)]
-            for number, value in enumerate(self.module.inline(_multiply_in, state)):
-                target.set(block, [number], value)
+            self._add_log(target, block, self.entry(node.args[0], index))
         else:
             place = [position for axis, position in enumerate(index) if axis not in node.detail[1]]
             target.set(
-                block, place, self._combine(node.detail[0], target.get(block, place), node.args[0], index)
+                block, place, self.combine(node.detail[0], target.get(block, place), node.args[0], index)
             )
 
     def _finish(self, node: Node, target: Buffer | Cells, block: Block) -> Storage:
         if target.shape == node.shape:
             return target.settled(block)
-        total = self._combine_value("add_logs", target.get(block, [1]), target.get(block, [0]))
-        return Registers(self.code, (), [total])
+        return Registers(self.code, (), [self._sum_of_logs(target, block)])
 
-    def _combine(self, kind: str, so_far: Value, source: Node, index: Index) -> Value:
+    def _running_product(self, block: Block) -> Cells:
+        """The product of the latest factors, and the sum of the logs of the earlier ones."""
+        running = self.cells((2,), float)
+        running.set(block, [0], self.code.literal(1.0))
+        running.set(block, [1], self.code.literal(0.0))
+        return running
+
+    def _add_log(self, running: Buffer | Cells, block: Block, factor: Value) -> None:
+        state = [running.get(block, [0]), running.get(block, [1]), factor]
+        for number, value in enumerate(self.module.inline(_multiply_in, state)):
+            running.set(block, [number], value)
+
+    def _sum_of_logs(self, running: Buffer | Cells, block: Block) -> Value:
+        return self._combine_value("add_logs", running.get(block, [1]), running.get(block, [0]))
+
+    def reduced(self, node: Node, block: Block, indices: Sequence[Index]) -> list[Value]:
+        """Some entries of a reduction, in one loop."""
+        (kind, axes), source = node.detail, node.args[0]
+        kept = [axis for axis in range(source.ndim) if axis not in axes]
+        as_product = kind == "add_logs" and source.size > SMALL * node.size
+        totals = [self._running_product(block) if as_product else self.cells((), node.dtype) for _ in indices]
+        for total in [] if as_product else totals:
+            total.set(block, (), self.code.literal(_identity(kind, node.dtype)))
+        for inner, place in self.visit(block, source.shape, dict.fromkeys(kept, 0), rolled=len(indices) > 1):
+            for total, index in zip(totals, indices, strict=True):
+                full = list((dict(enumerate(place)) | dict(zip(kept, index, strict=True))).values())
+                if as_product:
+                    self._add_log(total, inner, self.entry(source, full))
+                else:
+                    total.set(inner, (), self.combine(kind, total.get(inner, ()), source, full))
+        return [self._sum_of_logs(total, block) if as_product else total.get(block, ()) for total in totals]
+
+    def combine(self, kind: str, so_far: Value, source: Node, index: Index) -> Value:
         if kind == "add" and source.op == "multiply" and source.dtype is float:
             factors = [self.entry(arg, _aligned(index, arg.shape)) for arg in source.args]
             return self.module.elementwise("fma", [*factors, so_far])
@@ -202,6 +254,8 @@ class Scope:
     def entry(self, node: Node, index: Index) -> Value:
         if node.op == "constant" or node in self.stored:
             return self.storage(node).read(index)
+        if node in self.tiles and (held := self.tiles[node].read(index)):
+            return held
         key = (node, tuple(index))
         if key not in self._entries:
             self._entries[key] = self._compute(node, key[1])
@@ -228,12 +282,9 @@ class Scope:
             entries = [self.entry(piece, at) for piece in node.args for at in np.ndindex(piece.shape)]
             return Registers(self.code, node.shape, entries).read(index)
         if node.op == "reduce":
-            kind, axes = node.detail
-            block, total = self.code.innermost(self.block, *index), self.code.cell(node.dtype)
-            total.set(block, self.code.literal(_identity(kind, node.dtype)))
-            kept = [axis for axis in range(first.ndim) if axis not in axes]
-            for inner, full in self.visit(block, first.shape, dict(zip(kept, index, strict=True))):
-                total.set(inner, self._combine(kind, total.get(inner), first, full))
-            return total.get(block)
+            together = _siblings(node, index)
+            totals = self.reduced(node, self.code.innermost(self.block, *index), together)
+            self._entries.update({(node, each): total for each, total in zip(together, totals, strict=True)})
+            return self._entries[node, index]
         values = [self.entry(arg, _aligned(index, arg.shape)) for arg in node.args]
         return values[0] if node.op == "broadcast" else self.module.elementwise(node.op, values, node.detail)

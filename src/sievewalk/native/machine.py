@@ -12,8 +12,9 @@ import llvmlite.binding as llvm
 from sievewalk import forks
 
 ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-# LLVM's better register allocator takes more than linear time, so a very long function does without it.
-_MOST_LINES_TO_OPTIMISE = 12_000
+# Optimised code is about five times as fast, and takes three times as long to compile. A long function that
+# runs straight through does without.
+_MOST_LINES_TO_OPTIMISE, _MOST_LOOPING_LINES_TO_OPTIMISE = 12_000, 150_000
 _MOST_UNWATCHED_LINES = 2_000
 forks.wait_for(llvm.ffi.lib._lock)
 
@@ -24,6 +25,7 @@ class Source(NamedTuple):
     name: str
     text: str
     routines: "tuple[Source, ...]"
+    mostly_loops: bool
 
 
 @dataclass(frozen=True)
@@ -39,23 +41,29 @@ class Target:
         """The doubles that one register holds."""
         return 8 if "+avx512f" in self.features else 4 if "+avx" in self.features else 2
 
+    @property
+    def register_doubles(self) -> int:
+        """The doubles that all the vector registers hold."""
+        return self.vector_lanes * (32 if self.vector_lanes == 8 or not self.triple.startswith("x86") else 16)
+
 
 @functools.cache
 def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-def _prepare(text: str, target: Target) -> tuple[Any, Any]:
+def _prepare(source: Source, target: Target) -> tuple[Any, Any]:
+    most_lines = _MOST_LOOPING_LINES_TO_OPTIMISE if source.mostly_loops else _MOST_LINES_TO_OPTIMISE
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.processor,
         features=target.features,
-        opt=1 if text.count("\n") < _MOST_LINES_TO_OPTIMISE else 0,
+        opt=1 if source.text.count("\n") < most_lines else 0,
         jit=True,
     )
     # A context of its own frees the module's constants with it.
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(source.text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -66,7 +74,7 @@ def _prepare(text: str, target: Target) -> tuple[Any, Any]:
 
 def assembly(source: Source, target: Target) -> str:
     """The assembly language for any target, whether or not it can run here."""
-    module, machine = _prepare(source.text, target)
+    module, machine = _prepare(source, target)
     module.verify()
     return "\n".join([machine.emit_assembly(module), *(assembly(each, target) for each in source.routines)])
 
@@ -75,7 +83,7 @@ class Executable:
     """Machine code, which is freed with this object."""
 
     def __init__(self, source: Source, target: Target) -> None:
-        module, machine = _prepare(source.text, target)
+        module, machine = _prepare(source, target)
         self._context = module._context
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._routines = [_compile_routine(each, target) for each in source.routines]

@@ -16,11 +16,12 @@ from sievewalk.native.assembly import Block, Function, Value
 from sievewalk.native.functions import VECTOR_FUNCTIONS
 from sievewalk.native.instructions import INSTRUCTIONS, lane_by_lane
 from sievewalk.native.lowering import Scope
-from sievewalk.native.machine import Source
+from sievewalk.native.machine import Source, Target, host
 from sievewalk.native.storage import Buffer, Index, Registers, Shared, Storage, affine_form, row_major_strides
 
 # A call spills every vector register, but each inlined function takes milliseconds to compile.
 _LEAST_REPEATS_TO_INLINE, _MOST_INLINED = 8, 32
+_LEAST_REPEATS_TO_OPTIMISE = 10
 
 
 @dataclass
@@ -42,8 +43,9 @@ class _Constant:
     def read(self, index: Index) -> Value:
         code, data = self.module.code, self.node.value
         known = [position if stride else 0 for position, stride in zip(index, data.strides, strict=True)]
-        if all(isinstance(position, int) for position in known):
-            return code.literal(data.item(*known))
+        literals = [position for position in known if isinstance(position, int)]
+        if len(literals) == len(known):
+            return code.literal(data.item(*literals))
         if self.form:
             return code.value(code.weighted_sum(*self.form, known))
         return self.module.in_memory(self.node).read(known)
@@ -52,8 +54,10 @@ class _Constant:
 class Module:
     """The emitter of one function."""
 
-    def __init__(self, lanes: int) -> None:
+    def __init__(self, lanes: int, target: Target | None = None) -> None:
         self.lanes = lanes
+        # Enough sums in progress to keep the multipliers busy, in at most half of the registers.
+        self.tile_height = min(8, max(2, (target or host()).register_doubles // (2 * lanes)))
         self.data: list[Array] = []
         self.callbacks: list[CallbackSite] = []
         self.scratch_entries = self._scratch_in_use = self._inlined = self._first_data = 0
@@ -63,7 +67,10 @@ class Module:
         self.code = Function(lanes)
 
     def source(self, name: str, returns: str, parameters: str) -> Source:
-        return Source(name, self.code.text(f"{returns} @{name}({parameters})"), (*self._routines.values(),))
+        text = self.code.text(f"{returns} @{name}({parameters})")
+        return Source(
+            name, text, (*self._routines.values(),), self.code.mean_repeats >= _LEAST_REPEATS_TO_OPTIMISE
+        )
 
     def write_program(
         self, inputs: Sequence[Node], outputs: Sequence[Node], shared: Collection[Node]

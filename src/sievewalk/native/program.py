@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from sievewalk.graph import Array, Node, Shape
 from sievewalk.native import machine
 from sievewalk.native.module import Module
+from sievewalk.native.storage import CACHE_LINE_ENTRIES
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
-_CACHE_LINE_ENTRIES = 8
 
 
 class Program:
@@ -31,14 +31,15 @@ class Program:
         target: machine.Target | None = None,
     ) -> None:
         self.inputs, self.outputs, self.lanes, self.shared = list(inputs), list(outputs), lanes, set(shared)
-        module = Module(lanes)
+        target = target or machine.host()
+        module = Module(lanes, target)
         source = module.write_program(inputs, outputs, self.shared)
         self.data, self.callbacks, self.scratch_entries = (
             module.data,
             module.callbacks,
             module.scratch_entries,
         )
-        self.executable = machine.compile_program(source, target or machine.host())
+        self.executable = machine.compile_program(source, target)
         self.entry_point = machine.ENTRY_POINT(self.executable.address)  # which releases the GIL
 
     def frame(self, count: int) -> "Frame":
@@ -58,8 +59,8 @@ class Program:
 
 def _aligned_zeros(shape: Shape, dtype: type) -> Array:
     size = math.prod(shape)
-    padded = np.zeros(size + _CACHE_LINE_ENTRIES, float if dtype is float else int)
-    start = -(padded.ctypes.data // 8) % _CACHE_LINE_ENTRIES
+    padded = np.zeros(size + CACHE_LINE_ENTRIES, float if dtype is float else int)
+    start = -(padded.ctypes.data // 8) % CACHE_LINE_ENTRIES
     return padded[start : start + size].reshape(shape)
 
 
@@ -104,7 +105,7 @@ class Frame:
     def read(self, number: int) -> Array:
         """A copy of an output, with a leading axis over the chains."""
         node = self.program.outputs[number]
-        values = np.array(_lanes_moved(self.outputs[number], 1), dtype=node.dtype, order="C")
+        values: Array = np.array(_lanes_moved(self.outputs[number], 1), dtype=node.dtype, order="C")
         return values.reshape(len(values) * self.program.lanes, *node.shape)[: self.count]
 
     def redirect(self, number: int, target: Array) -> None:
@@ -143,7 +144,9 @@ class Frame:
             slot[...] = 0
         if len(active):
             dtypes = [dtype for _, _, dtype in site.slots[2:]]
-            inputs = [slot[active].astype(dtype) for slot, dtype in zip(slots[:count], dtypes, strict=False)]
+            inputs: list[Array] = [
+                slot[active].astype(dtype) for slot, dtype in zip(slots[:count], dtypes, strict=False)
+            ]
             for slot, dtype, result in zip(
                 slots[count:], dtypes[count:], site.callback.function(*inputs), strict=True
             ):

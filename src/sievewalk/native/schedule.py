@@ -20,6 +20,8 @@ from sievewalk.graph.node import ancestry, common_shape
 
 SMALL = 4  # arrays and axes up to this size are unrolled into registers
 _LONGEST_UNROLLED_INNER_AXIS, _LARGEST_UNROLLED_ROW = 16, 64
+# Unrolling takes time to compile, which only many rows repay.
+_LARGEST_UNROLLED_ARRAY, _FEWEST_ROWS_TO_UNROLL = 9, 32
 _HUGE = 2**16  # entries beyond which computing an array again is better than storing it
 _MOST_RECOMPUTATIONS = 6
 _DEEPEST_FUSION = 60  # keeps the emitter's recursion shallow
@@ -31,9 +33,19 @@ _GIVEN_OPS = frozenset({"constant", "variable"})
 def looped_axes(shape: Shape) -> list[int]:
     """The axes that become loops, the rows' axis first. The others are unrolled."""
     long = [axis for axis, length in enumerate(shape) if length > SMALL]
-    if long and math.prod(shape) <= shape[long[0]] * _LARGEST_UNROLLED_ROW:
+    if not long and math.prod(shape) > _LARGEST_UNROLLED_ARRAY:
+        return [next(axis for axis, length in enumerate(shape) if length > 1)]
+    if (
+        long
+        and shape[long[0]] >= _FEWEST_ROWS_TO_UNROLL
+        and math.prod(shape) <= shape[long[0]] * _LARGEST_UNROLLED_ROW
+    ):
         return long[:1] + [axis for axis in long[1:] if shape[axis] > _LONGEST_UNROLLED_INNER_AXIS]
     return long
+
+
+def row_axis(shape: Shape) -> int:
+    return looped_axes(shape)[0]
 
 
 def accumulates(node: Node) -> bool:
@@ -158,7 +170,7 @@ def _aligned(use: _Use, arg: Node) -> _Use:
 def _argument_use(node: Node, arg: Node, use: _Use) -> _Use:
     if node.op == "reduce":
         kept, count, looped = iter(use), _count(use), looped_axes(arg.shape)
-        terms = []
+        terms: list[_Term] = []
         for axis, length in enumerate(arg.shape):
             if axis in node.detail[1] and axis in looped:
                 count *= length

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,12 @@ from sievewalk.graph import Array, Shape
 from sievewalk.native.assembly import Block, Cell, Function, Position, Value
 
 Index = Sequence[Position]
+CACHE_LINE_ENTRIES = 8
+Entry = TypeVar("Entry")
+
+
+def replaced(entries: Sequence[Entry], axis: int, new: Entry) -> tuple[Entry, ...]:
+    return (*entries[:axis], new, *entries[axis + 1 :])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -167,7 +173,6 @@ def affine_form(data: Array) -> tuple[int, list[int]] | None:
     ]
     if abs(start) + sum(abs(step) * length for step, length in zip(steps, data.shape, strict=True)) > 2**62:
         return None
-    counted = sum(
-        (step * axis for step, axis in zip(steps, np.indices(data.shape, sparse=True), strict=True)), start
-    )
+    axes: Sequence[Array] = np.indices(data.shape, sparse=True)
+    counted = sum((step * axis for step, axis in zip(steps, axes, strict=True)), np.array(start))
     return (start, steps) if np.array_equal(counted, data) else None

@@ -109,21 +109,20 @@ def _logsumexp(a: Node, axis: Axes = None, b: Node | None = None, keepdims: bool
     if b is None:
         return arrays.logsumexp(a, axis, keepdims=keepdims)
     a = ops.where(ops.equal(b, 0), -np.inf, a)
-    peak = arrays.reduce("maximum", a, axis, keepdims=True)
-    shift = ops.where(ops.isfinite(peak), peak, 0.0)
+    shift = arrays.cancelling_shift(a, axis)
     summed = arrays.total(b * ops.exp(a - shift), axis, keepdims=keepdims)
     return ops.log(summed) + arrays.reshape(shift, summed.shape)
 
 
 @node_rule("scipy.special.softmax")
 def _softmax(x: Node, axis: Axes = None) -> Node:
-    weights = ops.exp(x - arrays.reduce("maximum", x, axis, keepdims=True))
+    weights = ops.exp(x - arrays.cancelling_shift(x, axis))
     return weights / arrays.total(weights, axis, keepdims=True)
 
 
 @node_rule("scipy.special.log_softmax")
 def _log_softmax(x: Node, axis: Axes = None) -> Node:
-    shifted = x - arrays.reduce("maximum", x, axis, keepdims=True)
+    shifted = x - arrays.cancelling_shift(x, axis)
     return shifted - ops.log(arrays.total(ops.exp(shifted), axis, keepdims=True))
 
 
