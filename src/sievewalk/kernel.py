@@ -59,7 +59,7 @@ class Kernel:
     def _traced(self) -> Node:
         if self._differences:
             raise UntraceableError(self._differences[0])
-        session = Session()
+        session = Session(ranges={self.variables[name]: each.extent for name, each in self.supports.items()})
         result = record_in(session, self.function, (), self.variables)
         slips.check_is_one_number(result)
         plain = ops.cast(result[(0,) * result.ndim], float)

@@ -4,6 +4,7 @@ The maps and their Jacobians are those of the Stan Reference Manual, "Constraint
 the simplex uses Aitchison's additive log-ratio.
 """
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sievewalk.errors import ModelError
-from sievewalk.graph import Node, Shape, arrays, constant, loops, ops
+from sievewalk.graph import Array, Node, Shape, arrays, constant, loops, ops
 from sievewalk.graph.node import broadcast, without_repeats
 
 ShapeLike = int | Sequence[int]
@@ -34,11 +35,12 @@ class Constrained(NamedTuple):
 
 class Support(ABC):
     dtype: type = float
+    extent = (-math.inf, math.inf)  # bounds on all the entries
 
     def __init__(self, shape: ShapeLike, labels: Labels) -> None:
         self.shape = self.free_shape = _checked_shape(shape)
         self.labels = None if labels is None else tuple(map(str, labels))
-        size = int(np.prod(self.shape))
+        size = math.prod(self.shape)
         if self.labels is not None and (
             isinstance(labels, str) or not len(set(self.labels)) == len(self.labels) == size
         ):
@@ -84,11 +86,12 @@ class Box(Support):
                 f"The bounds {low!r} and {high!r} must be numbers that fit the shape {shape!r}."
             ) from None
         super().__init__(lengths, labels)
+        # Checks read these, as a shape may be far too large to fill before a run refuses it.
+        self._low, self._high = without_repeats(self.low), without_repeats(self.high)
+        self.extent = (float(self._low.min()), float(self._high.max()))
 
     def __repr__(self) -> str:
-        low, high = (
-            np.array2string(without_repeats(each).squeeze(), threshold=6) for each in (self.low, self.high)
-        )
+        low, high = (np.array2string(each.squeeze(), threshold=6) for each in (self._low, self._high))
         return f"{type(self).__name__} from {low.rstrip('.')} to {high.rstrip('.')}"
 
 
@@ -99,7 +102,7 @@ class Interval(Box):
         self, low: ArrayLike, high: ArrayLike, shape: ShapeLike = (), *, labels: Labels = None
     ) -> None:
         super().__init__(low, high, shape, labels=labels)
-        if not np.all(np.nextafter(self.low, np.inf) < self.high):
+        if not np.all(np.nextafter(self._low, np.inf) < self._high):
             raise ModelError(
                 f"An interval needs low < high, but got {low!r} and {high!r}. Use np.inf for no bound."
             )
@@ -119,13 +122,17 @@ class Interval(Box):
         return Constrained(value, broadcast(log_slope, value.shape), self.contains(value))
 
     def unconstrain(self, value: Node) -> Node:
-        return self._by_bounds(lambda map, low, high: [map.backward(value, low, high)])[0]
+        return self._by_bounds(lambda way, low, high: [way.backward(value, low, high)])[0]
 
     def contains(self, value: Node) -> Node:
         return (value > self.low) & (value < self.high)
 
     def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
-        return {ops.log(value): free} if np.all((self.low == 0) & (self.high == np.inf)) else {}
+        """A kernel's own tests of the bounds are settled, which leaves no `raise` around its terms."""
+        (low, high), yes, no = self.extent, broadcast(True, value.shape), broadcast(False, value.shape)
+        found = dict.fromkeys([value > low, value >= low, value < high, value <= high], yes)
+        found |= dict.fromkeys([value < low, value <= low, value > high, value >= high], no)
+        return found | ({ops.log(value): free} if np.all((self._low == 0) & (self._high == np.inf)) else {})
 
 
 class _Map(NamedTuple):
@@ -190,10 +197,9 @@ class Integer(Box):
         self, low: ArrayLike, high: ArrayLike, shape: ShapeLike = (), *, labels: Labels = None
     ) -> None:
         super().__init__(low, high, shape, labels=labels)
-        whole = (self.low == np.floor(self.low)) & (self.high == np.floor(self.high))
-        if not np.all(
-            whole & (self.low <= self.high) & (self.low < LARGEST_INTEGER) & (self.high > -LARGEST_INTEGER)
-        ):
+        least, most = self._low, self._high
+        whole = (least == np.floor(least)) & (most == np.floor(most))
+        if not np.all(whole & (least <= most) & (least < LARGEST_INTEGER) & (most > -LARGEST_INTEGER)):
             raise ModelError(
                 f"Integer needs whole or infinite bounds with low <= high, but got {low!r} and {high!r}."
             )
@@ -270,7 +276,10 @@ class Covariance(Support):
         rows = Real([k], labels=labels).labels
         super().__init__((k, k), rows and [f"{row}, {column}" for row in rows for column in rows])
         self.free_shape = (k * (k + 1) // 2,)
-        self._below = np.tril_indices(k, -1)
+
+    @property
+    def _below(self) -> tuple[Array, ...]:
+        return np.tril_indices(self.shape[0], -1)
 
     def __repr__(self) -> str:
         return "Covariance: symmetric and positive definite"

@@ -91,6 +91,12 @@ REGRESSIONS = [
     lambda b, s, t: stats.norm.logpdf(y, X @ b, w).sum(),
     lambda b, s, t: np.log(stats.norm.pdf(y, X @ b, s)).sum(),
     lambda b, s, t: np.sum(counts * (X @ b)),
+    lambda b, s, t: stats.norm.logpdf(y, X @ b, s * w).sum(),
+    lambda b, s, t: stats.norm.logpdf(y, X @ b, s / np.sqrt(w)).sum(),
+    lambda b, s, t: stats.norm.logpdf(y, X @ b, np.sqrt(s * w)).sum(),
+    lambda b, s, t: np.sum((y - X @ b) ** 2 / (2 * (s * w) ** 2) + np.log(2 * np.pi * s * w)),
+    lambda b, s, t: np.sum(np.log(1 / np.sqrt(2 * np.pi * s) * np.exp(-((y - X @ b) ** 2) / (2 * s)))),
+    lambda b, s, t: stats.lognorm.logpdf(w, s, scale=np.exp(X @ b)).sum(),
 ]
 
 
@@ -119,6 +125,14 @@ GROUPED = [
     lambda b, s, t: stats.norm.logpdf(y, t[group], np.exp(t)[group]).sum(),
     lambda b, s, t: np.sum(counts * t[group] - w * np.exp(t[group])),
     lambda b, s, t: stats.poisson.logpmf(counts, t[group]).sum(),
+    lambda b, s, t: stats.poisson.logpmf(counts, np.exp(s + t[group])).sum(),
+    lambda b, s, t: stats.poisson.logpmf(counts, w * t[group]).sum(),
+    lambda b, s, t: stats.poisson.logpmf(counts, np.exp(t[group] + np.log(w))).sum(),
+    lambda b, s, t: np.sum(counts * np.log(w * t[group]) - w * t[group]),
+    lambda b, s, t: stats.binom.logpmf(counts, counts + few, special.expit(t[group])).sum(),
+    lambda b, s, t: stats.binom.logpmf(counts, 20, (t / 2)[group]).sum(),
+    lambda b, s, t: stats.bernoulli.logpmf(few % 2, special.expit(t[group])).sum(),
+    lambda b, s, t: np.sum(few * t[group] - 2 * np.logaddexp(0, t[group])),
     lambda b, s, t: np.sum(np.log(special.expit(t[group])) * (few == 0)),
 ]
 
@@ -129,6 +143,25 @@ def test_terms_have_an_entry_for_each_group_and_not_each_row(function):
     assert_keeps_value(function, simplify(graph), graph)
     assert_keeps_value(function, optimise(graph), graph)
     assert widest(simplify(graph)) <= 3 * GROUPS
+
+
+@pytest.mark.parametrize("odds", [-3.0, 0.0, 2.0])
+def test_logs_of_logistic_chances_keep_their_slopes(odds):
+    index = PARAMETERS[2]
+    kernel = arrays.total(3 * ops.log(ops.expit(index)) + ops.log(1 - ops.expit(index)))
+    (slopes,) = evaluate(gradient(optimise(kernel), [index]), {index: np.full(GROUPS, odds)})
+    np.testing.assert_allclose(slopes, 3 - 4 * special.expit(odds))
+
+
+@pytest.mark.parametrize("trials", [10, 10 + few])
+def test_a_binomial_logit_takes_one_function_of_each_kind_for_each_row(trials):
+    def function(b, s, t):
+        return stats.binom.logpmf(counts, trials, special.expit(X @ b)).sum()
+
+    graph = record(function, *PARAMETERS)
+    assert_keeps_value(function, optimise(graph), graph)
+    used = [node.op for node in ancestry([optimise(graph)]) if node.size == ROWS]
+    assert [op for op in used if "exp" in op or "log" in op] == ["exp", "log1p"][: 1 + np.ndim(trials)]
 
 
 def test_many_sparse_columns_do_not_become_a_dense_factor():
@@ -178,6 +211,12 @@ def random_kernel(rng, depth, shape):
         lambda: ops.log1p(ops.square(part())),
         lambda: ops.logaddexp(0.0, part()),
         lambda: arrays.total(part()) * 0.01,
+        lambda: part() / (s * (1 + abs(data()))) + part() * (data() * b[1]),
+        lambda: ops.log(ops.exp(ops.apply("sin", part())) * data() / s),
+        lambda: ops.log(ops.expit(ops.apply("sin", part()))) * data(),
+        lambda: ops.log1p(-ops.expit(ops.apply("sin", part()))),
+        lambda: ops.where(data() > 0, part(), part()),
+        lambda: ops.exp(data() + t[rng.integers(4, size=shape)]) + ops.log(ops.sqrt(abs(data()) * s)),
         guarded,
     ]
     options = steps if depth > 0 else ends

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from sievewalk.graph import Node, Operand, as_node, ops
-from sievewalk.graph.node import broadcast, compact
+from sievewalk.graph.identities import LARGEST, exponential, offset_of, positive_multiple
+from sievewalk.graph.node import broadcast
 
-_LARGEST = float(np.finfo(float).max)
 _PROBABILITIES = ("expit", "ndtr")
 
 
@@ -73,10 +73,10 @@ def weighted(weight: Node, logarithm: Node) -> Node:
     """The product, but 0 for a weight of 0 even if the logarithm is minus infinity."""
     if always(~ops.equal(weight, 0.0)) or always(ops.isfinite(logarithm)):
         return weight * logarithm
-    if always(whole(weight)) and weight.is_constant and compact(logarithm).size < compact(weight).size:
+    if always(whole(weight)) and weight.is_constant:
         # Still a plain product with the data, so that their sum can be taken first. Twice a whole number
         # times the largest float overflows unless that number is 0.
-        return (2 * weight) * ops.maximum(logarithm / 2, -_LARGEST)
+        return (2 * weight) * ops.maximum(logarithm / 2, -LARGEST)
     return ops.where(ops.equal(weight, 0.0), 0.0, weight * logarithm)
 
 
@@ -88,7 +88,12 @@ def _times_logarithm(x: Node, logarithm: Callable[[Node], Node], y: Node, root: 
 
 def xlogy(x: Node, y: Node) -> Node:
     if _is_scaled_data(y):
-        return x * ops.log(y.args[0]) - xlogy(x, y.args[1])
+        scale = y.args[1]
+        return x * ops.log(y.args[0]) - (x * ops.log(scale) if exponential(scale) else xlogy(x, scale))
+    if x.is_constant and (found := positive_multiple(y)):  # such as an exposure times a group's rate
+        return x * ops.log(found[0]) + xlogy(x, found[1])
+    if x.is_constant and y.op == "exp" and (found := offset_of(y.args[0])):
+        return x * found[0] + weighted(x, found[1])
     return _times_logarithm(x, log, y, 1.0)
 
 

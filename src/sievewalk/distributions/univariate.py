@@ -9,6 +9,7 @@ from sievewalk.distributions import terms
 from sievewalk.distributions.terms import every, guard
 from sievewalk.distributions.variates import joint_shape
 from sievewalk.graph import Node, Operand, Shape, ops
+from sievewalk.graph.identities import exponential
 from sievewalk.graph.node import broadcast
 from sievewalk.graph.random import Stream
 
@@ -66,8 +67,8 @@ class Univariate:
         self.loc, self.scale = terms.floats(loc, scale)
         self.batch_shape = joint_shape((), *shapes, loc, scale)
         # Testing a regression's scales would need the exponentials that its formula may do without.
-        is_modelled = self.scale.op == "exp" and self.scale.size > 1
-        self.valid = every(family.valid(*self.shapes), is_modelled or self.scale > 0)
+        modelled = exponential(self.scale) if self.scale.size > 1 else None
+        self.valid = every(family.valid(*self.shapes), (modelled[1] if modelled else self.scale) > 0)
         self._low, self._high = terms.floats(*family.support(*self.shapes))
 
     @property

@@ -63,14 +63,16 @@ class _Groups(Reader):
                     self.level.add(node)
                 elif super().is_leaf(node):  # a function of the data that is not linear
                     return False
-            elif node.size == 1 or not node.is_constant:
+            elif node.size == 1 or not node.is_constant or node.dtype is bool:
                 found = contraction(node) if node.size == self.rows else None
                 if not self._add_end(found[1][..., 0] if found else node):
                     return False
         return True
 
     def _add_end(self, node: Node) -> bool:
-        if 1 < node.size < self.rows:
+        if node.is_constant and node.size > 1:  # the condition of a `where`
+            self._keys.append(node.value.astype(int))
+        elif 1 < node.size < self.rows:
             self._keys.append(np.arange(node.size).reshape(node.shape))
         elif node.size > 1:
             places = known_places(node)
@@ -154,6 +156,7 @@ def _grouped(term: Term) -> list[Term] | None:
         return None
     columns = list(np.concatenate(list(form.blocks(shape))).T.copy())
     features = [each.features[..., at] for each in form.columns for at in range(each.features.shape[-1])]
+    columns, features = _one_intercept(columns, features)
     scale = form.scale[..., 0]
     if squared:
         parts = _squares(groups, weight, columns, features, outer * ops.square(scale))
@@ -166,6 +169,18 @@ def _grouped(term: Term) -> list[Term] | None:
     if not parts or not all(np.isfinite(each.weight.value).all() for each in parts):
         return None
     return [each._replace(factor=term.factor * each.factor) for each in parts]
+
+
+def _one_intercept(columns: list[Array], features: list[Node]) -> tuple[list[Array], list[Node]]:
+    """Crossed effects, as in a[row] + b[column], become one feature of each cell."""
+    flat = [at for at, feature in enumerate(features) if feature.shape and np.ptp(columns[at]) == 0]
+    if len(flat) < 2:
+        return columns, features
+    intercept = sum((columns[at][0] * features[at] for at in flat), constant(0.0))
+    return (
+        [np.ones_like(columns[0]), *(each for at, each in enumerate(columns) if at not in flat)],
+        [intercept, *(each for at, each in enumerate(features) if at not in flat)],
+    )
 
 
 def _squares(

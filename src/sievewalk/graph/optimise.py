@@ -6,7 +6,7 @@ import numpy as np
 
 from sievewalk.graph import arrays, ops
 from sievewalk.graph.groups import by_groups
-from sievewalk.graph.linear_forms import is_square
+from sievewalk.graph.identities import cheaper, without_scale
 from sievewalk.graph.node import Node, ancestry
 from sievewalk.graph.rewrite import rebuild, rewrite
 from sievewalk.graph.statistics import collapse
@@ -30,30 +30,17 @@ def simplify(kernel: Node) -> Node:
     new: dict[Node, Node] = {}
     for node in ordered:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if node not in exact and (node.size >= _FEWEST_ENTRIES or _is_total(node)):
-            new[node] = _cheaper(new[node])
+        if node not in exact and _is_total(new[node]):
+            new[node] = by_groups(new[node])
+        elif node not in exact and node.size >= _FEWEST_ENTRIES:
+            new[node] = cheaper(new[node])
+        elif new[node].op in ("less", "less_equal") and node.size >= _FEWEST_ENTRIES:
+            new[node] = without_scale(new[node])
     return new[kernel]
 
 
 def _is_total(node: Node) -> bool:
     return node.op == "reduce" and node.detail[0] == "add" and node.size == 1 and node.dtype is float
-
-
-def _cheaper(node: Node) -> Node:
-    if _is_total(node):
-        return by_groups(node)
-    if node.op == "divide" and node.args[1].size < node.size:
-        inverse = 1 / node.args[1]
-        return (
-            node if inverse.is_constant and not np.isfinite(inverse.value).all() else node.args[0] * inverse
-        )
-    if is_square(node) and node.args[0].op == "absolute":
-        return ops.square(node.args[0].args[0])
-    if node.op == "log" and node.args[0].op == "exp":
-        return node.args[0].args[0]
-    if node.op == "where" and node.args[1].op == node.args[2].op == "log":
-        return ops.log(ops.where(node.args[0], node.args[1].args[0], node.args[2].args[0]))
-    return node
 
 
 def term_values(terms: Sequence[Term]) -> list[Node]:

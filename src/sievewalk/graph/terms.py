@@ -77,6 +77,7 @@ class _Splitter:
             self.widest[node] = max([own, *(self.widest[arg] for arg in node.args)])
         self.opened: set[tuple[Node, Node]] = set()
         self.added: set[Node] = set()
+        self.logistic: dict[Node, int] = {}
         pending = [_Part(ops.cast(kernel, float), ONE, ONE, kernel.shape)]
         while pending:
             part = pending.pop()
@@ -104,7 +105,19 @@ class _Splitter:
         factor = part.factor * repeats
         if weight.size == 1:
             factor, weight = factor * arrays.reshape(weight, ()), ONE
-        self.result.terms.append(Term(factor, weight, summand))
+        terms, term = self.result.terms, Term(factor, weight, summand)
+        if is_logistic_rest(summand) and factor.is_constant:
+            at = self.logistic.setdefault(summand, len(terms))
+            if at < len(terms):  # successes and failures share it
+                weights = (terms[at].factor * terms[at].weight + factor * weight).value
+                alike = weights.min() == weights.max()
+                terms[at] = (
+                    Term(constant(weights.max()), ONE, summand)
+                    if alike
+                    else Term(ONE, constant(weights), summand)
+                )
+                return
+        terms.append(term)
 
     def _open(self, part: _Part) -> list[_Part] | None:
         node, factor, weight, domain = part
@@ -173,6 +186,15 @@ class _Splitter:
             in (~ops.isfinite(node), ops.isnan(node), ops.equal(node, -np.inf), ops.equal(abs(node), np.inf))
             for node in tested
         )
+
+
+def is_logistic_rest(node: Node) -> bool:
+    """Whether the node is log1p(exp(-abs(x))), which is never infinite."""
+    for op in ("log1p", "exp", "negative", "absolute"):
+        if node.op != op:
+            return False
+        node = node.args[0]
+    return True
 
 
 def _is_positive(part: _Part) -> bool:

@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from sievewalk.graph import Node, trees
+import numpy as np
+
+from sievewalk.graph import Node, ops, trees
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.random import Stream
 from sievewalk.trace.paths import NoResult, explore
-from sievewalk.trace.session import Session, place, refuse
+from sievewalk.trace.session import NO_FAULT, Session, active_path, place, refuse
 from sievewalk.trace.state import refuse_state
 from sievewalk.trace.substitution import Substitution
 from sievewalk.trace.traced import Traced, node_of
@@ -18,7 +20,8 @@ def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call the function on nodes, and return its result as a node or a tuple of them, all branches merged.
 
     A `Stream` arrives as a stand-in for NumPy's `Generator`, and is advanced. Where the user's own `raise` or
-    `assert` fires, a scalar result of a function without a stream is +inf. Raises `UntraceableError`.
+    `assert` fires, a scalar result of a function without a stream is +inf. So is any result where an index is out
+    of range (NaN with a stream). Raises `UntraceableError`.
     """
     return record_in(Session(), function, args, kwargs)
 
@@ -52,6 +55,7 @@ def record_in(session: Session, function: Callable[..., Any], args: Any, kwargs:
             form, nodes = _taken_apart(result)
         finally:
             state.restore()
+        nodes = [_spoiled_by_fault(each, np.nan if streams else np.inf) for each in nodes]
         return nodes + [word for stream in streams for word in stream.words]
 
     try:
@@ -70,6 +74,14 @@ def record_in(session: Session, function: Callable[..., Any], args: Any, kwargs:
     for stream, words in reversed(streams.items()):
         nodes, stream.words = nodes[: -len(words)], tuple(nodes[-len(words) :])
     return trees.refill(form, nodes)
+
+
+def _spoiled_by_fault(result: Node, number: float) -> Node:
+    """Where NumPy would have raised an IndexError, a value that no sampler passes over in silence."""
+    fault = active_path().fault
+    return (
+        result if fault is NO_FAULT else ops.where(fault, number if result.dtype is float else 2**62, result)
+    )
 
 
 def _taken_apart(result: Any) -> tuple[Any, list[Node]]:

@@ -9,7 +9,15 @@ from sievewalk.errors import ModelError
 from sievewalk.graph import Node, loops, trees
 from sievewalk.trace.paths import explore
 from sievewalk.trace.recording import definition
-from sievewalk.trace.session import Session, UntraceableError, current_path, guarded, refuse
+from sievewalk.trace.session import (
+    NO_FAULT,
+    Session,
+    UntraceableError,
+    active_path,
+    current_path,
+    guarded,
+    refuse,
+)
 from sievewalk.trace.traced import Traced, node_of, wrap
 
 
@@ -60,8 +68,9 @@ def _pair(result: Any) -> tuple[Any, Any]:
 def _traced(session: Session, step: Callable[[Any, Any], Any], carry: Any, xs: Any) -> tuple[Any, Any]:
     rows, where = _mapped(node_of, xs), definition(step)
 
-    def merged(counter: Node, state: Any) -> Any:
-        form = None
+    def merged(counter: Node, both: tuple[Any, Node]) -> Any:
+        (state, earlier_fault), form = both, None
+        session.ranges[counter] = (0, _length(rows) - 1)
         session.placeholders.update([counter, *trees.leaves(state)])
 
         def run() -> list[Node]:
@@ -69,7 +78,7 @@ def _traced(session: Session, step: Callable[[Any, Any], Any], carry: Any, xs: A
             form = _mapped(
                 node_of, _pair(step(_mapped(Traced, state), _mapped(lambda each: wrap(each[counter]), rows)))
             )
-            return trees.leaves(form)
+            return [*trees.leaves(form), active_path().fault]
 
         try:
             nodes, again = (explore(run, session, where, is_density=False) for _ in range(2))
@@ -78,7 +87,9 @@ def _traced(session: Session, step: Callable[[Any, Any], Any], carry: Any, xs: A
             raise
         if nodes != again:
             refuse("the step of a scan keeps state outside its carry", where=where)
-        return trees.refill(form, nodes)
+        new: Any = trees.refill(form, nodes)
+        return (new[0], earlier_fault | nodes[-1]), new[1]
 
-    last, outputs = loops.scan(merged, _mapped(node_of, carry), _length(rows))
+    (last, fault), outputs = loops.scan(merged, (_mapped(node_of, carry), NO_FAULT), _length(rows))
+    active_path().fault |= fault
     return _mapped(wrap, last), _mapped(wrap, outputs)

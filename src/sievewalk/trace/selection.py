@@ -44,7 +44,8 @@ class Selection(StandIn):
                 return wrap(operand.values)
             return refuse(_LIMITS) if node_of(operand).size != 1 else operand
 
-        return Selection(node_of(function(*map(whole, operands))), self.mask)
+        values = node_of(function(*map(whole, operands)))
+        return Selection(values, self.mask) if values.shape == self.values.shape else refuse(_LIMITS)
 
     def own_rule(self, name: str) -> Callable[..., Any] | None:
         """The meaning of a NumPy function whose first argument this is, if it has one."""

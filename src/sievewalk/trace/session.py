@@ -11,10 +11,12 @@ from types import CodeType, FrameType
 from typing import NoReturn, ParamSpec, TypeVar
 
 from sievewalk.errors import ModelError
-from sievewalk.graph import Node, ops
+from sievewalk.graph import Node, constant, ops
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Range = tuple[float, float]
+NO_FAULT = constant(False)
 
 # Limits are counts, never times, so that a kernel compiles on every machine or on none.
 MOST_PATHS = 256
@@ -43,6 +45,7 @@ class Session:
     operations: int = 0
     placeholders: set[Node] = field(default_factory=set)  # those of the steps of scans
     has_single_precision: bool = False
+    ranges: dict[Node, Range] = field(default_factory=dict)  # bounds on the entries, where they are known
     # For telling a slip in broadcasting from a deliberate table of all pairs:
     squares: dict[Node, str] = field(default_factory=dict)  # each square result, with the user's line
     paired: set[int] = field(default_factory=set)  # lengths of the vectors that were given a second axis
@@ -58,6 +61,7 @@ class Path:
     operations: int = 0
     lines: list[str] = field(default_factory=list)  # the user's line for each decision
     raised: BaseException | None = None  # on behalf of a library, by `raise_where`
+    fault: Node = NO_FAULT  # where an index so far has been out of range
 
 
 current_path: ContextVar[Path | None] = ContextVar("current_path", default=None)
@@ -130,6 +134,10 @@ def count_operation() -> None:
             refuse(TOO_MANY_PATHS, where=path.lines[-1])
 
 
+def active_path() -> Path:
+    return current_path.get() or refuse("a traced value was used after its trace had ended")
+
+
 def decide(condition: Node) -> bool:
     """The way that a branch goes on this path. Another path will take the other."""
     condition = ops.cast(condition, bool)
@@ -137,9 +145,7 @@ def decide(condition: Node) -> bool:
         return bool(condition.value)
     if condition.op == "bitwise_xor" and condition.args[1].is_filled_with(True):
         return not decide(condition.args[0])
-    path = current_path.get()
-    if path is None:
-        refuse("a traced value was used after its trace had ended")
+    path = active_path()
     if condition not in path.decided:
         taken = len(path.decided)
         if taken >= MOST_PATHS:

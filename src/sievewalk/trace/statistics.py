@@ -16,6 +16,7 @@ from sievewalk.distributions.univariate import Univariate
 from sievewalk.graph import Node, arrays, ops
 from sievewalk.trace import dispatch, foreign, traced
 from sievewalk.trace.generator import TracedGenerator, as_integers, shape_of
+from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import count_operation, guarded, raise_where, refuse
 
 _TAILS = {"cdf": (False, False), "logcdf": (False, True), "sf": (True, False), "logsf": (True, True)}
@@ -86,6 +87,14 @@ class _Methods(_Fixed):
                 refuse(f"{self._label}.{method} draws from a generator of its own", repeatable=False)
         elif self.is_known and traced.is_known(args) and traced.is_known(kwargs):
             return dispatch.run(getattr(self.real_value(), method), args, kwargs)
+        operands = (*args, *kwargs.values())
+        if selections := [each for each in operands if isinstance(each, Selection)]:
+            return selections[0].alongside(
+                lambda *whole: self._call(
+                    method, *whole[: len(args)], **dict(zip(kwargs, whole[len(args) :], strict=True))
+                ),
+                operands,
+            )
         count_operation()
         try:
             return traced.wrap(self._compiled(method, args, kwargs))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Node, arrays, constant, ops
-from sievewalk.trace import dispatch, traced
+from sievewalk.trace import dispatch, ranges, traced
 from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import count_operation, guarded, refuse
 
@@ -20,7 +20,8 @@ def read(array: traced.Traced, key: Any) -> Any:
         return array.rearranged(lambda whole: whole[fixed])
     key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
     if isinstance(key, Selection) and key.values.dtype is int and array.ndim == 1:
-        return Selection(traced.node_of(array[traced.wrap(key.values)]), key.mask)
+        ranges.require_between(key.values, -len(array), len(array) - 1, key.mask)
+        return Selection(array.node[ranges.from_start(key.values, len(array))], key.mask)
     mask = _mask(key, array)
     if mask is not None:
         return Selection(array.node, mask)
@@ -68,8 +69,8 @@ def _mask(key: Any, array: traced.Traced) -> Node | None:
         if array.ndim != 1 or key.step is not None:
             refuse("only a plain slice of a vector may have an end that depends on a parameter")
         places, length = np.arange(len(array)), len(array)
-        start = 0 if key.start is None else _from_start(traced.node_of(key.start), length)
-        stop = length if key.stop is None else _from_start(traced.node_of(key.stop), length)
+        start = 0 if key.start is None else ranges.from_start(_integer(traced.node_of(key.start)), length)
+        stop = length if key.stop is None else ranges.from_start(_integer(traced.node_of(key.stop)), length)
         return (constant(places) >= start) & (constant(places) < stop)
     if isinstance(key, tuple) or (mask := traced.node_of(key)).dtype is not bool:
         return None
@@ -78,11 +79,10 @@ def _mask(key: Any, array: traced.Traced) -> Node | None:
     return mask
 
 
-def _from_start(index: Node, length: int) -> Node:
-    """Negative indices count from the end."""
+def _integer(index: Node) -> Node:
     if index.dtype is not int:
         refuse("an index that depends on a parameter must be an integer")
-    return ops.where(index < 0, index + length, index)
+    return index
 
 
 def _with_nodes(key: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
@@ -93,7 +93,7 @@ def _with_nodes(key: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
     widths, axis = [arrays.axes_taken(part) for part in parts], 0
     for position, part in enumerate(parts):
         if isinstance(part, Node):
-            parts[position] = _from_start(part, shape[axis])
+            parts[position] = ranges.checked(_integer(part), shape[axis])
         axis += len(shape) - sum(widths) if part is Ellipsis else widths[position]
     return tuple(parts)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, constant, loops, ops
 from sievewalk.graph.node import broadcast
+from sievewalk.trace import ranges
 from sievewalk.trace.dispatch import call, node_rule, rule
 from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import count_operation, refuse
@@ -38,6 +39,7 @@ def _select(condlist: Sequence[Node], choicelist: Sequence[Node], default: Node 
 
 @node_rule("numpy.choose")
 def _choose(a: Node, choices: Sequence[Node]) -> Any:
+    ranges.require_between(a, 0, len(choices) - 1)
     return _select([ops.equal(a, number) for number in range(len(choices))], choices, choices[0])
 
 

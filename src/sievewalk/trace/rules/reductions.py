@@ -9,6 +9,7 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, loops, ops
 from sievewalk.graph.arrays import Axes
+from sievewalk.trace import ranges
 from sievewalk.trace.dispatch import RULES, node_rule, rule
 from sievewalk.trace.rules.shapes import converted
 from sievewalk.trace.session import refuse
@@ -172,7 +173,7 @@ def _position_of(kind: str) -> Callable[..., Node]:
             else arrays.rearrange(a, lambda array: np.moveaxis(array, axis, -1))
         )
         found = ops.equal(rows, arrays.reduce(kind, rows, -1, keepdims=True)) | ops.isnan(rows)
-        return arrays.reduce("minimum", ops.where(found, np.arange(rows.shape[-1]), rows.shape[-1]), -1)
+        return arrays.reduce("minimum", ops.where(found, np.arange(rows.shape[-1]), rows.shape[-1] - 1), -1)
 
     return position
 
@@ -207,4 +208,5 @@ def _bincount(x: Node, weights: Node | None = None, minlength: int = 0) -> Node:
     if not x.is_constant and not minlength:
         refuse("np.bincount of a parameter needs minlength, the number of values that it can take")
     length = max(minlength, int(x.value.max()) + 1) if x.is_constant else minlength
+    ranges.require_between(x, 0, length - 1)
     return arrays.scatter_add(1 if weights is None else ops.cast(weights, float), [x], (length,))

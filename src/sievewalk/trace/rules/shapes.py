@@ -8,6 +8,7 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, ops, trees
 from sievewalk.graph.node import broadcast
+from sievewalk.trace import ranges
 from sievewalk.trace.dispatch import node_rule, rule
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import Traced, known, node_of, wrap
@@ -159,7 +160,7 @@ def _meshgrid(*xi: Node, indexing: str = "xy") -> tuple[Node, ...]:
 @node_rule("numpy.take_along_axis")
 def _take_along_axis(arr: Node, indices: Node, axis: int = -1) -> Node:
     key: list[Any] = list(np.indices(arr.shape, sparse=True))
-    key[axis] = ops.where(indices < 0, indices + arr.shape[axis], indices)
+    key[axis] = ranges.checked(indices, arr.shape[axis])
     return arrays.gather(arr, key)
 
 

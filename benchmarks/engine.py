@@ -1,0 +1,187 @@
+"""The compiler's speed: `python benchmarks/engine.py [section ...]`. The random walk's peer needs emcee.
+
+Each figure is the best of several runs, except for compilation, which happens once.
+"""
+
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+import sievewalk as sw
+from sievewalk.graph.derivatives import gradient
+from sievewalk.native import machine
+from sievewalk.native.program import Frame, Program
+
+LANES = 2 * machine.host().vector_lanes
+rng = np.random.default_rng(1)
+
+
+def seconds(task: Callable[[], Any], patience: float = 0.3) -> float:
+    times, start = [], time.perf_counter()
+    while not times or time.perf_counter() - start < patience:
+        before = time.perf_counter()
+        task()
+        times.append(time.perf_counter() - before)
+    return min(times)
+
+
+def loaded(model: sw.Model, chains: int = 4 * LANES, *, slopes: bool = False) -> Frame:
+    kernel = model.snapshot()
+    inputs = list(kernel.variables.values())
+    frame = Program(inputs, gradient(kernel.node, inputs) if slopes else [kernel.node], lanes=LANES).frame(
+        chains
+    )
+    for number, node in enumerate(inputs):
+        frame.write(number, rng.uniform(0.1, 0.2, (chains, *node.shape)))
+    return frame
+
+
+def microseconds(model: sw.Model, *, slopes: bool = False) -> float:
+    frame = loaded(model, slopes=slopes)
+    return 1e6 * seconds(frame.run) / frame.count
+
+
+def regression() -> sw.Model:
+    x = rng.normal(12, 4, 1000)
+    y = -2 + 4 * x + rng.normal(size=1000)
+
+    def kernel(alpha, beta, sigma):
+        if sigma <= 0:
+            return -np.inf
+        return -1000 * np.log(sigma) - np.sum((y - alpha - beta * x) ** 2) / (2 * sigma**2)
+
+    return sw.Model(kernel, alpha=sw.Real(), beta=sw.Real(), sigma=sw.Positive())
+
+
+def logit(rows: int, columns: int) -> sw.Model:
+    X, y = rng.normal(size=(rows, columns)), 1.0 * rng.integers(2, size=rows)
+
+    def kernel(beta):
+        index = X @ beta
+        return np.sum(y * index - np.logaddexp(0, index))
+
+    return sw.Model(kernel, beta=sw.Real(columns))
+
+
+def compilation() -> None:
+    y = rng.normal(size=2000)
+
+    def long_loop(weight):
+        variance, total = 1.0, 0.0
+        for value in y:
+            total -= np.log(variance) + value**2 / variance
+            variance = 0.1 + weight * variance + 0.1 * value**2
+        return total
+
+    models = {
+        "regression": regression(),
+        "logit": logit(1000, 10),
+        "a Python loop of 2,000 steps": sw.Model(long_loop, weight=sw.Interval(0, 1)),
+    }
+    for name, model in models.items():
+        print(f"Trace and compile {name}: {seconds(lambda model=model: loaded(model), 0):.3f} s")
+
+
+def evaluation() -> None:
+    for rows, columns in [(1000, 2), (1000, 10), (1000, 50), (3000, 500), (200_000, 20)]:
+        model, point = logit(rows, columns), np.full(columns, 0.15)
+        plain = 1e6 * seconds(lambda model=model, point=point: model.log_kernel(point))
+        value, slope = microseconds(model), microseconds(model, slopes=True)
+        print(
+            f"Logit {rows:,} x {columns}: {value:.2f} us a chain, its gradient {slope:.2f} us;"
+            f" NumPy {plain:.1f} us ({plain / value:.0f}x)"
+        )
+
+
+def vocabulary() -> None:
+    X, y, counts = rng.normal(size=(1000, 4)), rng.gamma(3, size=1000), rng.integers(11, size=1000)
+    log_y = np.log(y)
+    pairs = {
+        "normal": (
+            lambda b, s: stats.norm.logpdf(y, X @ b, s).sum(),
+            lambda b, s: -1000 * np.log(s) - np.sum((y - X @ b) ** 2) / (2 * s * s),
+        ),
+        "Student-t": (
+            lambda b, s: stats.t.logpdf(y, 4, X @ b, s).sum(),
+            lambda b, s: -1000 * np.log(s) - 2.5 * np.sum(np.log1p(((y - X @ b) / s) ** 2 / 4)),
+        ),
+        "gamma": (
+            lambda b, s: stats.gamma.logpdf(y, s, scale=np.exp(X @ b) / s).sum(),
+            lambda b, s: np.sum(s * (np.log(s) + log_y - X @ b - y * np.exp(-(X @ b))) - special.gammaln(s)),
+        ),
+        "Poisson": (
+            lambda b, s: stats.poisson.logpmf(counts, np.exp(X @ b)).sum(),
+            lambda b, s: np.sum(counts * (X @ b) - np.exp(X @ b)),
+        ),
+        "binomial": (
+            lambda b, s: stats.binom.logpmf(counts, 10, special.expit(X @ b)).sum(),
+            lambda b, s: np.sum(counts * (X @ b) - 10 * np.logaddexp(0, X @ b)),
+        ),
+        "Bernoulli": (
+            lambda b, s: stats.bernoulli.logpmf(counts % 2, special.expit(X @ b)).sum(),
+            lambda b, s: np.sum(counts % 2 * (X @ b) - np.logaddexp(0, X @ b)),
+        ),
+    }
+    for name, kernels in pairs.items():
+        named, bare = (microseconds(sw.Model(each, b=sw.Real(4), s=sw.Positive())) for each in kernels)
+        print(f"{name} regression through scipy.stats: {named:.3f} us, {named / bare:.2f}x the bare formula")
+
+
+def threads() -> None:
+    model = logit(1000, 10)
+    frames = [loaded(model, 20_000) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        together = seconds(lambda: list(pool.map(Frame.run, frames)), 1)
+    print(f"Two threads: {2 * seconds(frames[0].run, 1) / together:.2f}x one")
+
+
+def memory() -> None:
+    model = logit(1_000_000, 10)
+    tracemalloc.start()
+    loaded(model, LANES, slopes=True).run()
+    print(
+        f"A million rows, 88 MB of data: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB more at the peak"
+    )
+    tracemalloc.stop()
+
+
+def random_walk() -> None:
+    import emcee
+
+    model, start = regression(), time.perf_counter()
+    fit = sw.sample(model, [sw.RandomWalk()], draws=100_000, rng=1, threads=1)
+    elapsed = time.perf_counter() - start
+    report("Sievewalk, compilation included", np.stack([fit[name].T for name in model.supports], -1), elapsed)
+    points = np.column_stack([fit[name].ravel() for name in model.supports])
+
+    steps = rng.multivariate_normal(np.zeros(3), 2.38**2 / 3 * np.cov(points.T), 50_000)
+    here, height, draws, start = points[0], -np.inf, [], time.perf_counter()
+    for step, slack in zip(steps, rng.exponential(size=len(steps)), strict=True):
+        if (proposed := model.log_kernel(*(here + step))) + slack > height:
+            here, height = here + step, proposed
+        draws.append(here)
+    report("a NumPy loop, given its tuning", np.array(draws)[:, None], time.perf_counter() - start)
+
+    sampler, start = emcee.EnsembleSampler(16, 3, lambda x: model.log_kernel(*x)), time.perf_counter()
+    sampler.run_mcmc(points[:16_000:1000], 4000)
+    report("emcee, started in the posterior", sampler.get_chain(), time.perf_counter() - start)
+
+
+def report(name: str, draws: np.ndarray, elapsed: float) -> None:
+    """`draws` has axes for steps, chains and parameters."""
+    from emcee.autocorr import integrated_time
+
+    effective = draws[..., 0].size / integrated_time(draws, tol=0).max()
+    print(f"Regression by {name}: {effective / elapsed:,.0f} effective draws a second")
+
+
+if __name__ == "__main__":
+    for section in (compilation, evaluation, vocabulary, threads, memory, random_walk):
+        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            section()

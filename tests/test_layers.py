@@ -1,0 +1,50 @@
+"""Imports point only down the layers, and only one layer knows of LLVM."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import sievewalk
+
+PACKAGE = Path(sievewalk.__file__).parent
+LAYERS = [
+    {"errors", "forks"},
+    {"graph"},
+    {"distributions"},
+    {"trace"},
+    {"native"},
+    {"model", "kernel", "supports", "callback", "slips"},
+    {"results"},
+    {"exact"},
+    {"steps"},
+    {"run"},
+    {"cli", "regression", "__init__", "__main__"},
+]
+HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
+PARTS = sorted({path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")})
+
+
+def imports(part):
+    """Each file of a part, with each dotted name that it imports anywhere."""
+    for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path.name} has a relative import"
+                prefix = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+                yield from ((path.name, prefix + alias.name.split(".")) for alias in node.names)
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_imports_point_down(part):
+    top = HEIGHTS["__init__"]
+    upward = [
+        (file, name)
+        for file, name in imports(part)
+        if name[0] == "sievewalk" and HEIGHTS.get("".join(name[1:2]), top) > HEIGHTS[part]
+    ]
+    assert not upward
+
+
+def test_only_native_imports_llvmlite():
+    assert [part for part in PARTS if any(name[0] == "llvmlite" for _, name in imports(part))] == ["native"]

@@ -1,0 +1,137 @@
+"""Each support's map, its inverse, and its Jacobian against finite differences."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import sievewalk as sw
+from sievewalk.graph import arrays, variable
+from sievewalk.graph.rewrite import substitute
+from sievewalk.graph.terms import split
+from sievewalk.graph.values import evaluate
+
+SUPPORTS = {
+    "real": sw.Real((2, 3)),
+    "positive": sw.Positive(3),
+    "interval": sw.Interval(-2, 5),
+    "below": sw.Interval(-np.inf, 1, 2),
+    "vast": sw.Interval(-1e9, 1e12, 2),
+    "array bounds": sw.Interval([0, -np.inf, -np.inf, 2, -1e7], [1, 3, np.inf, np.inf, 1e7]),
+    "broadcast bounds": sw.Interval([0, 1], [[2], [np.inf]]),
+    "pair of shares": sw.Simplex(2),
+    "simplex": sw.Simplex(6),
+    "ordered": sw.Ordered(5),
+    "ordered above": sw.Ordered(3, low=2),
+    "variance": sw.Covariance(1),
+    "covariance": sw.Covariance(4),
+}
+each_support = pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
+
+
+def points(support):
+    return np.random.default_rng(0).normal(size=(4, *support.free_shape))
+
+
+def measured(support, value):
+    """The entries with respect to which a density is given."""
+    if isinstance(support, sw.Covariance):
+        return value[np.tril_indices(len(value))]
+    return value[:-1] if isinstance(support, sw.Simplex) else value.ravel()
+
+
+@each_support
+def test_the_jacobian_is_that_of_the_map(support):
+    free = variable(support.free_shape)
+    value, log_jacobian, _ = support.constrain(free)
+    steps = 1e-5 * np.eye(free.size).reshape(-1, *free.shape)
+    for point in points(support):
+        above, below = (
+            np.array([measured(support, evaluate([value], {free: each})[0]) for each in moved])
+            for moved in (point + steps, point - steps)
+        )
+        expected = np.linalg.slogdet((above - below) / 2e-5)[1]
+        assert evaluate([arrays.total(log_jacobian)], {free: point})[0] == pytest.approx(expected, abs=1e-6)
+
+
+@each_support
+def test_values_lie_inside_and_map_back(support):
+    free = variable(support.free_shape)
+    value, _, inside = support.constrain(free)
+    for point in points(support):
+        back, *flags = evaluate([support.unconstrain(value), inside, support.contains(value)], {free: point})
+        np.testing.assert_allclose(back, point, atol=1e-9)
+        assert all(each.all() for each in flags)
+
+
+@each_support
+def test_shortcuts_equal_what_they_replace(support):
+    free, value = variable(support.free_shape), variable(support.shape)
+    for point in points(support):
+        given = {free: point, value: evaluate([support.constrain(free).value], {free: point})[0]}
+        for pair in support.shortcuts(value, free).items():
+            np.testing.assert_allclose(*evaluate(pair, given), atol=1e-10)
+
+
+def test_an_assertion_of_the_support_leaves_the_terms_apart():
+    def kernel(x, scale):
+        assert scale > 0
+        if np.any(x >= 1):
+            raise ValueError("x must be below 1")
+        return -np.sum(x) / scale - scale
+
+    recorded = sw.Model(kernel, x=sw.Interval(0, 1, 9), scale=sw.Positive()).snapshot()
+    settled = {}
+    for name, value in recorded.variables.items():
+        settled |= recorded.supports[name].shortcuts(value, variable(value.shape))
+    assert len(split(substitute([recorded.plain], settled)[0]).terms) == 2
+
+
+@pytest.mark.parametrize(
+    ("support", "value"),
+    [
+        (sw.Positive(), 0.0),
+        (sw.Real(), np.nan),
+        (sw.Integer(0, 3), 1.5),
+        (sw.Simplex(2), [0.5, 0.6]),
+        (sw.Ordered(2), [1.0, 1.0]),
+        (sw.Covariance(2), [[1.0, 2.0], [2.0, 1.0]]),
+        (sw.Covariance(2), [[1.0, 0.1], [0.2, 1.0]]),
+    ],
+)
+def test_values_outside_are_told(support, value):
+    node = variable(support.shape)
+    assert not evaluate([support.contains(node)], {node: value})[0].all()
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: sw.Interval(1, 1), "low < high"),
+        (lambda: sw.Interval([0, np.nan], 1), "low < high"),
+        (lambda: sw.Interval([0, 0], 1, 3), "fit the shape"),
+        (lambda: sw.Real(0), "positive integer"),
+        (lambda: sw.Real(2.5), "positive integer"),
+        (lambda: sw.Real(2, labels=["a", "a"]), "2 different labels"),
+        (lambda: sw.Integer(0.5, 3), "whole"),
+        (lambda: sw.Simplex(1), "at least 2"),
+        (lambda: sw.Ordered(2, low=[0, 1]), "one number"),
+    ],
+)
+def test_bad_arguments_are_explained(build, message):
+    with pytest.raises(sw.ModelError, match=message):
+        build()
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: sw.Real((10**5, 10**5)), lambda: sw.Integer(0, 1, 10**10), lambda: sw.Covariance(10**5)]
+)
+def test_a_vast_shape_is_refused_without_being_filled(build):
+    sample = sw.sample
+    tracemalloc.start()
+    try:
+        with pytest.raises(sw.ModelError, match="limit"):
+            sample(sw.Model(lambda x: -np.sum(x * x), x=build()))
+        assert tracemalloc.get_traced_memory()[1] < 5e7
+    finally:
+        tracemalloc.stop()
