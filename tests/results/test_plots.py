@@ -1,6 +1,9 @@
 """Plots and the report."""
 
+import base64
 import re
+import warnings
+from xml.etree import ElementTree
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -97,3 +100,20 @@ def test_report_of_exact_draws(rng, tmp_path):
     assert "between 0.91 and 0.92" in page and "Trace" not in page
     with pytest.raises(ModelError, match="folder exists"):
         fit.report(tmp_path / "missing" / "report.html")
+
+
+def test_names_are_text_in_the_reports_pictures(rng, tmp_path):
+    names = ["<b>$a^$</b>", "東京", "\x1b[31m"]
+    with warnings.catch_warnings(action="error"):
+        Fit({name: rng.normal(size=(1, 50)) for name in names}, independent=True).report(
+            tmp_path / "page.html"
+        )
+    picture = re.search('base64,([^"]*)', (tmp_path / "page.html").read_text(encoding="utf-8"))[1]
+    texts = set(ElementTree.fromstring(base64.b64decode(picture)).itertext())
+    assert {"<b>$a^$</b>", "東京", r"\x1b[31m"} <= texts
+
+
+def test_the_levels_of_a_factor_are_one_parameter(rng):
+    fit = Fit({name: rng.normal(size=(2, 50)) for name in [*(f"year[{n}]" for n in range(30)), "sigma"]})
+    titles = [axes.get_title() for axes in fit.plot(truth={"year": range(30)}).axes]
+    assert titles[0] == "year: medians and 95% intervals" and "sigma" in titles

@@ -56,7 +56,7 @@ def read_model(file: str) -> tuple["sw.Model", Any]:
 
 def read_log_density(text: str) -> Callable[[Any], Any]:
     function: Callable[[Any], Any] = _function(
-        text, ["x"], ["numpy", "scipy.special", "math"], "1.5*log(x) - x"
+        text, ["x"], ["numpy", "scipy.special", "math", "scipy.stats"], "1.5*log(x) - x"
     )
     return function
 
@@ -85,6 +85,7 @@ def _function(text: str, arguments: list[str], modules: Sequence[str], example: 
 
 
 def _find(name: str, modules: Sequence[str], example: str) -> Any:
+    name = "log" if name == "ln" else name
     if name in _MODULES:
         return importlib.import_module(_MODULES[name])
     for module in map(importlib.import_module, modules):

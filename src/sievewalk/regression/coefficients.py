@@ -7,7 +7,7 @@ import numpy as np
 
 from sievewalk.graph import Array
 from sievewalk.regression.basis import Basis
-from sievewalk.regression.priors import Prior, rounded
+from sievewalk.regression.priors import Laws, Prior, rounded
 from sievewalk.supports import Interval, Real, Support
 
 # A least-squares coefficient is never beyond spread * reach, so it lies within a tenth of the prior's sd.
@@ -54,14 +54,14 @@ class Coefficients:
     def coordinates(self, values: Mapping[str, Any]) -> Any:
         return np.concatenate([values[name] for name in self.supports], axis=-1)
 
-    def log_prior(self, values: Mapping[str, Any]) -> Any:
+    def log_prior(self, values: Mapping[str, Any], laws: Laws) -> Any:
         total, coordinates = 0.0, self.coordinates(values)
         if self.defaults:
             centres, widths = np.array(list(self.defaults.values())).T
             total = -0.5 * np.sum(((self._some(list(self.defaults), coordinates) - centres) / widths) ** 2)
         for prior in dict.fromkeys(self._given.values()):
             labels = [label for label, each in self._given.items() if each is prior]
-            total = total + np.sum(prior.log_density(self._some(labels, coordinates)))
+            total = total + np.sum(prior.log_density(self._some(labels, coordinates), laws))
         return total
 
     def _some(self, labels: list[str], coordinates: Any) -> Any:

@@ -18,7 +18,7 @@ class RegressionFit(Fit):
 
     @property
     def subject(self) -> str:
-        return str(self.details["formula"])
+        return str(self.recipe["formula"]["text"])
 
     def predict(self, data: Any, *, rng: Seed = None, decimal: str | None = None) -> Fit:
         """A Fit with two entries for each row of `data`: its expected response `mean`, and a new `response`.

@@ -66,7 +66,7 @@ def regress(
         facts.append(f"{len(whole) - len(table):,} more dropped for missing values")
     if response.success is not None:
         facts.append(f"1 means that {response.name} is {response.success}")
-    details = {"formula": formula, "model": "; ".join(facts), "rows": len(table)}
+    details = {"model": "; ".join(facts), "rows": len(table)}
     labels = {effect: grouping.levels for grouping in design.groupings for effect in grouping.effect_names}
     recipe = {"formula": parsed.record(set(table)), "design": design.record, "family": [name, law.limits]}
 
@@ -75,7 +75,11 @@ def regress(
         verdict = judge(draws, labels, ess=ess)
         if verdict.converged and not raw.converged:
             verdict = dataclasses.replace(raw.verdict, worst=verdict.worst)
-        about: dict[str, Any] = {"plan": raw.plan, "acceptance": raw.acceptance, "details": details | raw.details}
+        about: dict[str, Any] = {
+            "plan": raw.plan,
+            "acceptance": raw.acceptance,
+            "details": details | raw.details,
+        }
         fit = RegressionFit(
             draws, labels=labels, priors=posterior.priors, verdict=verdict, recipe=recipe, **about
         )

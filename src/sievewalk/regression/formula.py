@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from formulae import expr, terms
-from formulae.categorical import CategoricalBox
 from formulae.environment import Environment
 from formulae.terms.call_resolver import LazyCall, LazyOperator, LazyVariable
 from formulae.transforms import Offset
@@ -140,10 +139,12 @@ class Formula:
         component = self.uses.components[name]
         if not isinstance(component, Call):
             return data[name]
-        values = component.call.eval(data, self.environment)
-        if isinstance(values, Offset):
-            return values.x
-        return values.data if isinstance(values, CategoricalBox) else values
+        node = component.call
+        # C() and its like would refuse new rows that lack some of the levels.
+        while isinstance(node, LazyCall) and node.callee in _FACTOR_FUNCTIONS and node.args:
+            node = node.args[0]
+        values = node.eval(data, self.environment)
+        return values.x if isinstance(values, Offset) else values
 
 
 def _with_intercept(node: Any) -> Any:

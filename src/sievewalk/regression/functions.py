@@ -11,10 +11,10 @@ from formulae.transforms import TRANSFORMS
 
 from sievewalk.errors import ModelError
 
-BUILT_IN = {"": TRANSFORMS["I"], **TRANSFORMS, **ENCODINGS}
+BUILT_IN = {"": TRANSFORMS["I"], "factor": TRANSFORMS["C"], **TRANSFORMS, **ENCODINGS}
 CONSTANTS = {"pi": np.pi, "np.pi": np.pi, **ENCODINGS}
 # As R and Stata spell them.
-_ALIASES = {"factor": TRANSFORMS["C"], "ln": np.log, "ifelse": np.where}
+_ALIASES = {"ln": np.log, "ifelse": np.where}
 _PURE = ("where", "clip", "round", "mean", "median", "std", "var", "min", "max", "sum", "quantile")
 # All that the formula of a loaded fit may call. The rest of NumPy can read and write files.
 _PORTABLE = (

@@ -13,7 +13,7 @@ import pandas as pd
 from sievewalk.graph import Array
 from sievewalk.regression.basis import Basis
 from sievewalk.regression.design import Grouping
-from sievewalk.regression.priors import Prior, half_normal
+from sievewalk.regression.priors import Laws, Prior, half_normal
 from sievewalk.supports import Covariance, Interval, Real, Support
 
 _PRIOR_WIDTH = 2.5
@@ -58,13 +58,13 @@ class GroupEffects:
             return np.sum(self._design[rows] * effects, axis=1)
         return effects if self.grouping.effects == ["1"] else self._design[rows, 0] * effects
 
-    def log_prior(self, values: Mapping[str, Any]) -> Any:
+    def log_prior(self, values: Mapping[str, Any], laws: Laws) -> Any:
         deviations = values[self._effects] - values["mean"] if self._pooled else values[self._effects]
         scale, count = values[self._scale], len(self.grouping.levels)
         if self._width == 1:
             (prior,) = self.priors.values()
             normal = -0.5 * np.sum((deviations / scale) ** 2) - count * np.log(scale)
-            return normal + prior.log_density(self._transform.item() * scale)
+            return normal + prior.log_density(self._transform.item() * scale, laws)
         factor = np.linalg.cholesky(scale)
         total = -0.5 * np.sum((deviations @ np.linalg.inv(factor).T) ** 2) - count * np.sum(
             np.log(np.diag(factor))
@@ -72,7 +72,7 @@ class GroupEffects:
         sds = np.sqrt(np.sum((self._transform @ factor) ** 2, axis=1))
         for number, prior in enumerate(self.priors.values()):
             # From k standard deviations and their correlations to a covariance, the Jacobian is prod(2 sd^k).
-            total = total + prior.log_density(sds[number]) - self._width * np.log(sds[number])
+            total = total + prior.log_density(sds[number], laws) - self._width * np.log(sds[number])
         return total
 
     def report(self, draws: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:

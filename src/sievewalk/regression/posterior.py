@@ -1,5 +1,6 @@
 """A regression as a `Model` in well-conditioned coordinates, and the way back to the data's units."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from sievewalk.regression.coefficients import Coefficients, is_bounded
 from sievewalk.regression.design import Design, Response
 from sievewalk.regression.families import Family
 from sievewalk.regression.groups import GroupEffects
-from sievewalk.regression.priors import Prior, chosen, family_default
+from sievewalk.regression.priors import Laws, Prior, chosen, family_default
 from sievewalk.supports import Interval
 
 # Residuals this small, relative to the terms that produced them, are rounding errors.
@@ -28,10 +29,11 @@ class Posterior:
     """`priors` holds each row's prior as text."""
 
     def __init__(
-        self, design: Design, family: Family, response: Response, table: pd.DataFrame, priors: object
+        self, design: Design, family: Family, response: Response, table: pd.DataFrame, priors: Any
     ) -> None:
         common, self._names = design.common, design.name_parameters(family.parameters)
         given = _given_priors(design, list(self._names.values()), priors)
+        self._laws = tuple(({} if priors is None else priors).values())
         matrix, offset = common.matrix(table), common.offset(table)
         target = family.linearised(response) - offset
         basis = Basis(matrix, common.labels, target)
@@ -71,9 +73,10 @@ class Posterior:
             supports[name] = Interval(prior.low / self._units[name], prior.high / self._units[name])
         for group in self._groups:
             supports |= group.supports
-        return Model(self._log_density, **{_PREFIX + name: support for name, support in supports.items()})
+        kernel = functools.partial(self._log_density, self._laws)
+        return Model(kernel, **{_PREFIX + name: support for name, support in supports.items()})
 
-    def _log_density(self, **scaled: Any) -> Any:
+    def _log_density(self, laws: Laws, /, **scaled: Any) -> Any:
         values = _unprefixed(scaled)
 
         def index(rows: Any = slice(None)) -> Any:
@@ -85,10 +88,10 @@ class Posterior:
 
         total = self._likelihood(index, *(values[name] for name in self._names))
         for name, prior in self._family_priors.items():
-            total = total + prior.log_density(self._units[name] * values[name])
-        for part in [self.coefficients] * bool(self.coefficients.labels) + self._groups:
-            total = total + part.log_prior(values)
-        return total
+            total = total + prior.log_density(self._units[name] * values[name], laws)
+        if self.coefficients.labels:
+            total = total + self.coefficients.log_prior(values, laws)
+        return total + sum(group.log_prior(values, laws) for group in self._groups)
 
     def report(self, draws: Mapping[str, Array]) -> dict[str, Array]:
         """The draws under the formula's names, in the data's units. The groups' many effects come last."""

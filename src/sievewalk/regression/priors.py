@@ -9,13 +9,22 @@ import numpy as np
 from sievewalk.errors import ModelError
 
 
+# The user's SciPy distributions, in the order given. The tracer must see them to compile them, so the kernel is
+# handed these as an argument instead of reaching them through a `Prior`.
+Laws = Sequence[Any]
+
+
 class Prior(NamedTuple):
-    """`text` is the SciPy distribution that it equals. `log_density` may leave out a constant."""
+    """`text` is the SciPy distribution that it equals. It has a default's `kernel`, or the number of the user's `law`."""
 
     text: str
-    log_density: Callable[[Any], Any]
+    kernel: Callable[[Any], Any] | None = None
     low: float = 0.0
     high: float = math.inf
+    law: int = -1
+
+    def log_density(self, x: Any, laws: Laws) -> Any:
+        return self.kernel(x) if self.kernel else laws[self.law].logpdf(x)
 
 
 def rounded(value: float, scale: float) -> float:
@@ -51,7 +60,7 @@ def chosen(priors: object, rows: Mapping[str, Sequence[str]], positive: Sequence
             raise ModelError(f"There is nothing named {name!r} to give a prior to. Use one of: {listed}.")
     # A whole term goes first, so that one of its rows can then differ.
     for name in sorted(priors, key=lambda name: -len(rows[names[_compact(name)]])):
-        prior = _from_scipy(name, priors[name])
+        prior = _from_scipy(name, priors[name])._replace(law=list(priors).index(name))
         for row in rows[names[_compact(name)]]:
             if row in positive and prior.high <= 0:
                 raise ModelError(
@@ -80,12 +89,12 @@ def _from_scipy(name: str, distribution: Any) -> Prior:
             f"The prior for {name} must be a continuous SciPy distribution of one variable, with valid parameters, "
             f"such as stats.norm(0, 1). It is {_describe(distribution)}."
         )
-    return Prior(_describe(distribution), lambda x: distribution.logpdf(x), float(low), float(high))
+    return Prior(_describe(distribution), None, float(low), float(high))
 
 
 def _describe(distribution: Any) -> str:
     if not hasattr(distribution, "dist"):
-        return str(distribution)
+        return str(getattr(distribution, "name", distribution))
     arguments = [
         *map(str, distribution.args),
         *(f"{key}={value}" for key, value in distribution.kwds.items()),

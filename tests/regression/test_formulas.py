@@ -1,0 +1,163 @@
+"""Design matrices against patsy's and NumPy's, and the refusal of formulas and data that make no model."""
+
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+
+import sievewalk as sw
+from sievewalk.regression.data import typed
+from sievewalk.regression.design import Design, code_design
+from sievewalk.regression.formula import Formula
+
+
+def design_of(text, data):
+    formula = Formula(text)
+    table = typed(data, formula.uses.labels)
+    return Design(formula, code_design(formula, table)), table
+
+
+def columns_of(text, data):
+    design, table = design_of(text, data)
+    return pd.DataFrame(design.common.matrix(table), columns=design.common.labels)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x * region",
+        "x:region",
+        "0 + region",
+        "region / x",
+        "region * C(firm)",
+        "(x + w + region) ** 2 - x:w",
+        "x - 1",
+        "C(region, Treatment('west')) + np.log(w)",
+    ],
+)
+def test_columns_equal_patsy(data, terms):
+    ours = columns_of(f"y ~ {terms}", data)
+    theirs = patsy.dmatrix(terms, data.astype({"region": object}), return_type="dataframe")
+    theirs.columns = [name.replace("[T.", "[") for name in theirs]
+    pd.testing.assert_frame_equal(ours, theirs, check_like=True)
+
+
+@pytest.mark.parametrize(
+    "term, expected",
+    [
+        ("I(-x**2)", lambda d: -(d.x**2)),
+        ("I((x + w) * 2) + I(x + w * 2)", lambda d: d.x + d.w * 2),
+        ("I((x > 2) + (w > 2))", lambda d: 1 * (d.x > 2) + (d.w > 2)),
+        ("I(x / 1e3)", lambda d: d.x / 1000),
+        ("I(firm**30)", lambda d: d.firm**30.0),
+        ("I(region == 'west')", lambda d: d.region == "west"),
+        ("sin(2 * pi * w)", lambda d: np.sin(2 * np.pi * d.w)),
+        ("ln(w)", lambda d: np.log(d.w)),
+        ("factor(firm)", lambda d: d.firm == 7),
+        ("S(region)", lambda d: 1 * (d.region == "north") - (d.region == "west")),
+    ],
+)
+def test_terms_mean_what_they_say(data, term, expected):
+    assert np.allclose(columns_of(f"y ~ {term}", data).iloc[:, -1], expected(data))
+
+
+def test_nested_groups(data):
+    design, _ = design_of("y ~ (1 | region / firm)", data)
+    assert [grouping.name for grouping in design.groupings] == ["region", "region:firm"]
+    assert design.groupings[1].levels[:2] == ["east:0", "east:1"]
+
+
+def test_the_callers_constants_and_functions(data):
+    knot = 2
+
+    def hinge(values, at):
+        return np.maximum(values - at, 0)
+
+    fit = sw.regress("y ~ 0 + hinge(x, knot)", data, rng=1)
+    column = hinge(data.x, knot)
+    assert fit["hinge(x, knot)"].mean() == pytest.approx(column @ data.y / (column @ column), abs=0.05)
+
+
+def test_odd_column_names(data, rng, tmp_path):
+    names = ["real income", "größe", "sigma", "C", "log", "chain", "a/b", "=1+1", "class"]
+    table = pd.DataFrame(rng.normal(size=(120, len(names))), columns=names).assign(_id=data.x)
+    table["GDP (bn)"] = table.to_numpy() @ np.arange(10) + rng.normal(0, 0.01, 120)
+    fit = sw.regress(f"`GDP (bn)` ~ _id + {' + '.join(f'`{name}`' for name in names)}", table, rng=1)
+    fit.save(tmp_path / "fit.nc")
+    means = sw.load(tmp_path / "fit.nc").summary()["mean"]
+    assert np.allclose(means[[*names, "_id", "sigma_"]], [*range(10), 0.01], atol=0.005)
+
+
+def test_missing_values_are_named_or_dropped(data):
+    data.loc[[5, 9], "x"], data.loc[7, "w"] = np.nan, np.nan
+    with pytest.raises(sw.ModelError, match=r"x is missing in row 5, and 1 more.*drop_missing"):
+        sw.regress("y ~ x", data)
+    fit = sw.regress("y ~ x", data, drop_missing=True, rng=1)
+    assert "118 rows; 2 more dropped" in repr(fit)
+    assert np.array_equal(fit["x"], sw.regress("y ~ x", data.drop([5, 9]), rng=1)["x"])
+
+
+def test_an_unfinished_run_is_in_the_datas_units(data):
+    with pytest.warns(sw.ConvergenceWarning) as caught:
+        fit = sw.regress("y ~ x", data, draws=12, rng=1)
+    assert len(caught) == 1 and list(fit) == ["Intercept", "x", "sigma"] and not fit.converged
+
+
+@pytest.mark.parametrize(
+    "formula, options, cause",
+    [
+        ("y = x", {}, "with a response"),
+        ("y ~ x w", {}, "'w' is out of place"),
+        ("y ~ x**2", {}, r"needs I\(\)"),
+        ("y ~ x + y", {}, "both sides"),
+        ("y ~ x * (1 | firm)", {}, "can only be added"),
+        ("y ~ region[west]", {}, "reference level"),
+        ("y ~ income", {}, "no column income. Use one of theirs: x, w"),
+        ("y ~ lag(x)", {}, r"lag\(\), which is not defined"),
+        ("y ~ log(x - 2)", {}, r"log\(x - 2\) is nan in row \d"),
+        ("y ~ x + offset(log(firm))", {}, "-inf in row 0"),
+        ("y ~ x + w + I(x - w) + firm", {}, r"collinear.*: x, w, I\(x - w\)\."),
+        ("y ~ one", {}, "collinear.*Intercept, one"),
+        ("y ~ I(0 * x)", {}, "0 in every row"),
+        ("y ~ I(x * 1e200)", {}, "Change its units"),
+        ("y ~ C(one)", {}, "only one level"),
+        ("y ~ (1 | one)", {}, "only one level"),
+        ("y ~ C(x)", {}, "120 levels in 120 rows"),
+        ("y ~ (1 | x)", {}, "has one row"),
+        ("y ~ (1 | firm) + (x | firm)", {}, r"\(1\|firm\) twice"),
+        ("y ~ day", {}, "day holds datetime"),
+        ("y ~ spoilt", {}, "spoilt is 'oops' in row 3"),
+        ("I(2 * x) ~ x", {}, "exact function"),
+        ("one ~ x", {}, "same in every row"),
+        ("region ~ x", {"family": "logit"}, "name the level"),
+        ("y ~ x", {"family": "logit"}, "needs 0 or 1"),
+        ("one ~ x", {"family": "probit"}, "both outcomes"),
+        ("y ~ x", {"family": "poisson"}, "needs counts"),
+        ("I(y - 4) ~ x", {"family": "tobit"}, "censoring points"),
+        ("maximum(y, 4) ~ x", {"family": "tobit"}, "piles up at 4"),
+        ("y ~ x", {"family": "tobit", "limits": (2, 1)}, "low < high"),
+        ("y ~ x", {"limits": (0, 1)}, "normal has none"),
+        ("y ~ x", {"family": "gamma"}, "student_t, logit"),
+        ("y ~ x", {"seed": 1}, "no option seed.*rng"),
+        ("y ~ x", {"ess": -1}, "positive"),
+    ],
+)
+def test_refusals(data, formula, options, cause):
+    data = data.assign(one=1, day=pd.date_range("2020", periods=120), spoilt=data.x.astype(object))
+    data.loc[3, "spoilt"] = "oops"
+    with pytest.raises(sw.ModelError, match=cause):
+        sw.regress(formula, data, **options)
+
+
+@pytest.mark.parametrize(
+    "table, cause",
+    [
+        (3, "must be a DataFrame"),
+        ({"y": [], "x": []}, "no rows"),
+        ({"y": [1, 2], "x": [3, 5]}, "only 2 rows"),
+        (pd.DataFrame([[1, 2, 3]], columns=["y", "x", "x"]), "2 columns named x"),
+    ],
+)
+def test_unusable_tables(table, cause):
+    with pytest.raises(sw.ModelError, match=cause):
+        sw.regress("y ~ x", table)
