@@ -23,7 +23,7 @@ model = sw.Model(log_posterior, alpha=sw.Real(), beta=sw.Real(), sigma=sw.Interv
 options = {"draws": 15_000, "warmup": 5_000, "init": {"alpha": 0, "beta": 0, "sigma": 2}, "rng": 1}
 
 fit = sw.sample(model, [sw.RandomWalk()], **options)
-print(f"{fit}\n\n{fit.summary()}")
+print(f"{fit}\n{fit.plan}\n\n{fit.summary()}")
 
 Path("plots").mkdir(exist_ok=True)
 for kind in ("trace", "running_mean", "density"):

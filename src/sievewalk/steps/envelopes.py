@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.graph import Node, Shape, arrays, constant, ops
+from sievewalk.graph import Node, Operand, Shape, arrays, constant, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.steps.base import Nodes, Rates
 from sievewalk.steps.block import Block
@@ -21,8 +21,12 @@ from sievewalk.steps.posterior import combine
 from sievewalk.steps.proposal import Proposal
 from sievewalk.steps.user_function import Function, Role, UserFunction, takes
 
-# In widths from the mode. A normal density over a t(2) of the same scale is greatest at one.
+# In widths from the mode. A normal density over a Cauchy of the same scale is greatest at one.
 _PROBES = np.array([-2.25, -1, 0, 1, 2.25])
+_MOST_SHRINKING, _MOST_STRETCHING = 2.0, 8.0
+# On a log scale, a Cauchy would reach numbers such as 1e18, where many kernels are rounding noise. So there
+# a move may go only this far, plus so many of the envelope's scales.
+_REACH, _REACH_IN_SCALES = 16.0, 6.0
 _PILOTS = 32
 _LOG_MARGIN = 0.05
 
@@ -34,6 +38,7 @@ class Cover(NamedTuple):
     log_density: Callable[[Node], Node]  # of g
     log_bound: Node
     tallies: Nodes
+    reach: Operand = np.inf  # a longer move is refused, which is fair both ways
 
 
 class Envelope(ABC):
@@ -44,7 +49,7 @@ class Envelope(ABC):
     improves = False  # whether tuning may cure that
 
     def __init__(self, block: Block, survey: Survey, *, searches: bool = True) -> None:
-        self.block, self.searches = block, searches
+        self.block, self.survey, self.searches = block, survey, searches
         self.tallies: tuple[str, ...] = ("undefined", "value", "log width") if searches else ("undefined",)
         self.faults: dict[str, str] = {}
         self.remarks: list[str] = []
@@ -65,44 +70,60 @@ class Envelope(ABC):
             self.settings |= {"centre": rates["value"], "width": np.exp(rates["log width"])}
 
 
-def _largest(chain: Chain, log_ratio: Callable[[Node], Node], count: int, shape: Shape) -> Node:
-    def raise_to(counter: Node, so_far: Node) -> Node:
-        found = log_ratio(counter)
-        return ops.where(ops.isfinite(found), ops.maximum(so_far, found), so_far)
+def _at_each(chain: Chain, row: Callable[[Node], Node], shape: Shape) -> Node:
+    """`row(number)` for each row of the shape. It is a loop so that the kernel is compiled only once."""
 
-    return chain.repeat(raise_to, broadcast(-np.inf, shape), count) + _LOG_MARGIN
+    def fill(number: Node, rows: Node) -> Node:
+        return ops.where(ops.equal(np.arange(shape[0])[:, None], number), row(number), rows)
+
+    return chain.repeat(fill, broadcast(0.0, shape), shape[0])
 
 
-def _bound_near(
-    chain: Chain, block: Block, log_density: Callable[[Node], Node], mode: Node, width: Node
-) -> Node:
-    def log_ratio(counter: Node) -> Node:
-        point = (mode + width * constant(_PROBES)[counter])[:, None]
-        return chain.try_values(block, point) - log_density(point)
-
-    return _largest(chain, log_ratio, len(_PROBES), block.shape[:1])
+def _bound(log_ratios: Node) -> Node:
+    return arrays.reduce("maximum", ops.where(ops.isfinite(log_ratios), log_ratios, -np.inf), 0) + _LOG_MARGIN
 
 
 class OwnEnvelope(Envelope):
-    """Student's t with two degrees of freedom, whose tails are heavy and whose quantiles are simple."""
+    """A Cauchy density, as few conditionals have heavier tails.
 
-    method = "rejection under a t envelope at the conditional mode"
+    Each side has the scale of a normal that falls as far by the outermost probe: the split t of Geweke (1989).
+    """
+
+    method = "rejection under a Cauchy envelope at the conditional mode"
     advice = "Its conditional has no peak that can be found. Use Slice, or give a proposal."
     improves = True
 
-    def cover(self, chain: Chain, block: Block, settings: Nodes) -> Cover:
-        mode, width = find_peak(chain, block, settings["centre"], settings["width"], settings["least"])
+    def __init__(self, block: Block, survey: Survey) -> None:
+        super().__init__(block, survey)
+        posterior = block.posterior
+        natural = [name for name in block.names if posterior.constrained[name].log_jacobian.is_filled_with(0)]
+        self.settings["reach"] = np.where(
+            np.isin(block.numbers[:, 0], posterior.numbers_of(natural)), np.inf, _REACH
+        )
 
-        def log_density(point: Node) -> Node:
-            return -1.5 * ops.log(2 + ops.square((point[:, 0] - mode) / width))
+    def cover(self, chain: Chain, block: Block, settings: Nodes) -> Cover:
+        stream, shape = chain.stream, block.shape[:1]
+        mode, width = find_peak(chain, block, settings["centre"], settings["width"], settings["least"])
+        points = mode + width * _PROBES[:, None]
+        heights = _at_each(chain, lambda probe: chain.try_values(block, points[probe][:, None]), points.shape)
+        falls = arrays.reduce("maximum", heights, 0) - heights[np.array([0, -1])]
+        stretches = ops.clip(_PROBES[-1] / ops.sqrt(2 * falls), 1 / _MOST_SHRINKING, _MOST_STRETCHING)
+        left, right = width * ops.where(ops.isnan(falls), 1.0, stretches)
+
+        def log_cauchy(x: Node) -> Node:
+            return -ops.log(1 + ops.square((x - mode) / ops.where(x < mode, left, right)))
 
         def candidate() -> tuple[Node, Node, Node]:
-            level = chain.stream.uniform(block.shape[:1])
-            point = (mode + width * (2 * level - 1) / ops.sqrt(2 * level * (1 - level)))[:, None]
-            return point, chain.try_values(block, point) - log_density(point), constant(False)
+            scale = ops.where(stream.uniform(shape) * (left + right) < left, -left, right)
+            rise, run = stream.normal((2, *shape))
+            x = mode + scale * abs(rise / run)
+            return x[:, None], chain.try_values(block, x[:, None]) - log_cauchy(x), constant(False)
 
-        log_bound = _bound_near(chain, block, log_density, mode, width)
-        return Cover(candidate, log_density, log_bound, {"log width": ops.log(width)})
+        log_bound = _bound(heights - log_cauchy(points))
+        reach = settings["reach"] + _REACH_IN_SCALES * ops.maximum(left, right)
+        return Cover(
+            candidate, lambda point: log_cauchy(point[:, 0]), log_bound, {"log width": ops.log(width)}, reach
+        )
 
 
 class GivenEnvelope(Envelope):
@@ -122,7 +143,7 @@ class GivenEnvelope(Envelope):
         super().__init__(block, survey, searches=bound is None and proposal.apart)
         self.proposal, self.is_log = proposal, is_log
         self.faults, self.remarks = dict(proposal.faults), list(proposal.remarks)
-        self.advice = "The proposal misses the conditional's mass. Move it or narrow it, or leave it out."
+        self.advice = "The proposal fits the conditional badly. Match its centre and spread, or leave it out."
         self.bound: UserFunction | float | None = None
         if callable(bound):
             variables = block.posterior.kernel.variables
@@ -144,14 +165,21 @@ class GivenEnvelope(Envelope):
         def candidate() -> tuple[Node, Node, Node]:
             point, inside, undefined = self.proposal.draw(chain, block)
             log_ratio = chain.try_values(block, point) - log_density(point)
-            return point, ops.where(inside & (log_ratio < np.inf), log_ratio, -np.inf), undefined
+            return point, ops.where(inside, log_ratio, -np.inf), undefined
 
         if self.searches:
             mode, width = find_peak(chain, block, settings["centre"], settings["width"], settings["least"])
-            log_bound = _bound_near(chain, block, log_density, mode, width)
-            return Cover(candidate, log_density, log_bound, {"log width": ops.log(width)})
+            points = (mode + width * _PROBES[:, None])[..., None]
+            log_ratios = _at_each(
+                chain,
+                lambda at: chain.try_values(block, points[at]) - log_density(points[at]),
+                points.shape[:2],
+            )
+            return Cover(candidate, log_density, _bound(log_ratios), {"log width": ops.log(width)})
         if self.bound is None:
-            return Cover(candidate, log_density, _largest(chain, lambda _: candidate()[1], _PILOTS, (1,)), {})
+            return Cover(
+                candidate, log_density, _bound(_at_each(chain, lambda _: candidate()[1], (_PILOTS, 1))), {}
+            )
         values = block.posterior.values(chain.position)
         given = self.bound(values)[0] if callable(self.bound) else constant(float(self.bound))
         given = given if self.is_log else ops.log(given)

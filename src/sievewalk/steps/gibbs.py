@@ -5,6 +5,7 @@ import numpy as np
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, arrays, ops
 from sievewalk.graph.work import work
+from sievewalk.steps import balance
 from sievewalk.steps.base import Move, Nodes, Rates, Step, listed_names
 from sievewalk.steps.block import Block
 from sievewalk.steps.chain import Chain
@@ -17,7 +18,7 @@ from sievewalk.supports import Interval, Simplex, Support
 
 # A draw is kept this far inside its bounds, where a run does not yet take it for a drift to the edge.
 _LEAST_GAP, _LEAST_ULPS = 1e-280, 256
-_UNDEFINED = "is NaN. Check the parameters of its distribution, such as a negative scale or weights of zero"
+_UNDEFINED = "failed or is NaN. Check its distribution for a negative scale, or chances that do not sum to 1"
 
 
 class Gibbs(Step):
@@ -44,7 +45,7 @@ class Gibbs(Step):
 
 
 class OwnDraw(Move):
-    """The user's draw is taken on trust, unless the model says that it is impossible."""
+    """An impossible draw is an error, and one that is out of balance with the kernel spoils the verdict."""
 
     method = "Gibbs with the given draw"
     uses_density = False
@@ -66,33 +67,58 @@ class OwnDraw(Move):
             f"{role.title} falls where the log-kernel is not finite, so it is not from this model's "
             "conditional. Check it against the kernel, and any constraints in particular."
         )
-        self.tallies = ("accepted", "rounded", *self.faults)
+        # A draw that ignores a neighbour may integrate it out (Liu 1994), and one that looks at its own
+        # value may be a Markov step. Either can be valid without following the full conditional.
+        involved = np.concatenate([block.numbers[0], *(posterior.involved[each] for each in block.pieces)])
+        ignored = [name for name in posterior.names_of(involved) if name not in (*wanted, *names)]
+        reasons = [f"it takes {name} itself" for name in names if name in wanted]
+        reasons += [f"it does not take {name}" for name in ignored]
+        self.unchecked = reasons[0] if reasons else None
+        self.tallies = ("accepted", "rounded", *self.faults, *(() if reasons else balance.TALLIES))
 
     def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
-        supports = block.posterior.supports
-        drawn = self.draw(block.posterior.values(chain.position), chain.stream)
-        values = {
-            name: _off_bounds(supports[name], each) for name, each in zip(self.names, drawn, strict=True)
-        }
-        rounded = arrays.any_true(~ops.equal(arrays.flatten(drawn), arrays.flatten([*values.values()])))
+        old, (free, tallies) = chain.position, self._draw_free(chain)
+        height = block.log_density(old | free)
+        possible = ops.isfinite(height)
+        chain.position = block.choose(possible, old | free, old)
+        # Beside a bound the kernel itself may overflow, which is no fault of the draw's.
+        tallies |= {"accepted": possible, "impossible": ~possible & ~tallies["rounded"]}
+        if not self.unchecked:
+            tallies |= balance.probe(
+                chain, block, height, lambda: block.read(self._draw_free(chain)[0]) - block.read(old)
+            )
+        return tallies
+
+    def _draw_free(self, chain: Chain) -> tuple[dict[str, Node], dict[str, Node]]:
+        """A draw in free coordinates, and the tallies of what was amiss with it."""
+        drawn = self.draw(chain.posterior.values(chain.position), chain.stream)
+        pairs = zip(self.names, drawn, strict=True)
+        values = {name: _off_bounds(chain.posterior.supports[name], each) for name, each in pairs}
         free, inside = to_free(chain, values)
-        tallies = {}
+        kept = ops.equal(arrays.flatten(drawn), arrays.flatten([*values.values()]))
+        tallies = {"rounded": ~arrays.all_true(kept)}
         for name in self.names:
             tallies[f"undefined {name}"] = arrays.any_true(ops.isnan(values[name]))
             tallies[f"outside {name}"] = ~arrays.all_true(inside[name])
-        proposal = chain.position | free
-        possible = ops.isfinite(block.log_density(proposal))
-        chain.position = block.choose(possible, proposal, chain.position)
-        # Beside a bound the kernel itself may overflow, which is no fault of the draw's.
-        return tallies | {"accepted": possible, "rounded": rounded, "impossible": ~possible & ~rounded}
+        return free, tallies
+
+    def doubt(self, rates: Rates) -> str | None:
+        if self.unchecked or rates["rounded"].any() or not balance.is_upset(rates):
+            return None
+        return (
+            f"the draw for {', '.join(self.names)} does not follow the full conditional that the log-kernel "
+            "implies, so one of the two is wrong. Check for a variance given as a standard deviation, a rate "
+            "given as a scale, or a missing prior term. Without this step, the kernel alone decides."
+        )
 
     def remarks(self, rates: Rates) -> list[str]:
         rounded = float(rates["rounded"].mean())
-        return self.draw.remarks + [f"{100 * rounded:.2g}% rounded onto a bound"] * (rounded > 0)
+        remarks = self.draw.remarks + [f"{100 * rounded:.2g}% rounded onto a bound"] * (rounded > 0)
+        return remarks + [f"not checked against the kernel, as {self.unchecked}"] * bool(self.unchecked)
 
     @property
     def work(self) -> float:
-        return self.block.work + work(self.draw.results)
+        return float(self.block.work + work(self.draw.results))
 
 
 def _off_bounds(support: Support, value: Node) -> Node:

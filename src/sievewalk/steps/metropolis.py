@@ -59,7 +59,7 @@ class OwnProposal(Move):
         wanted = takes(propose, role.title, variables, random=True)
         self.propose = UserFunction(propose, role, {name: variables[name] for name in wanted}, random=True)
         self.faults = {
-            "undefined": f"{role.title} is NaN. Check the parameters of its distribution.",
+            "undefined": f"{role.title} failed or is NaN. Check the parameters of its distribution.",
             "undefined ratio": f"{role.title} has a log ratio of NaN or +inf. Check both of its densities.",
         }
         self.tallies = ("accepted", "outside", *self.faults)

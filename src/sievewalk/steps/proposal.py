@@ -10,6 +10,7 @@ from sievewalk.distributions import from_scipy
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, arrays, constant, ops, variable
 from sievewalk.graph.node import broadcast
+from sievewalk.graph.values import evaluate
 from sievewalk.steps.base import WORK_OF_A_COORDINATE, Move, Nodes, Rates
 from sievewalk.steps.block import Block
 from sievewalk.steps.chain import Chain
@@ -19,9 +20,11 @@ from sievewalk.steps.partition import partition
 from sievewalk.steps.posterior import Position, Posterior
 from sievewalk.steps.slice import SliceMove
 from sievewalk.steps.user_function import Role, UserFunction, takes
-from sievewalk.supports import Box
+from sievewalk.supports import Box, Real
 
 _POINT = "proposed point"  # a keyword that no parameter can have
+# A proposal neglects a tail or a mode if the weight f / g there is this many times that at the main mode.
+_TAIL_WIDTHS, _MOST_WEIGHT = 3.0, 100.0
 
 
 def _draw(source: Any, is_function: bool, size: Any, rng: Any, /, **others: Any) -> Any:
@@ -58,7 +61,7 @@ class Proposal:
         method = "logpmf" if self.supports[0].dtype is int else "logpdf"
         size, density_shape = self._try_out(example, method)
         self.apart = hasattr(example, "support") and all(isinstance(each, Box) for each in self.supports)
-        self.covers = not self.apart or self._is_covered(*example.support())
+        self.covers = not hasattr(example, "support") or self._is_covered(*example.support())
         self.remarks: list[str] = []
         self._draw: Callable[..., list[Node]]
         self._log_density: Callable[..., list[Node]]
@@ -105,7 +108,7 @@ class Proposal:
         return size, logs.shape
 
     def _is_covered(self, low: Array, high: Array) -> bool:
-        boxes = [each for each in self.supports if isinstance(each, Box)]
+        boxes = [each if isinstance(each, Box) else Real(each.shape) for each in self.supports]
         lows, highs = np.hstack([[each.low.ravel(), each.high.ravel()] for each in boxes])
         return bool(np.all((low <= lows.reshape(self.shape)) & (high >= highs.reshape(self.shape))))
 
@@ -139,13 +142,27 @@ class Proposal:
         return [Block(self.posterior, numbers[None])]
 
     def complement(self, numbers: Array) -> list[Move]:
-        """Moves that reach what the proposal cannot. Without them, chains could agree on a truncated law."""
-        moves: list[Move] = (
-            [] if self.covers else [SliceMove(each, self.survey) for each in self.blocks(numbers)]
-        )
+        """Moves that reach what the proposal does not. Without them, chains could agree on a truncated law."""
+        if self.covers and not any(map(self._neglects_tails, self.blocks(numbers))):
+            return []
+        moves: list[Move] = [
+            SliceMove(each, self.survey) for each in partition(self.posterior, numbers, jointly=False)
+        ]
         for move in moves:
-            move.method += " (as the proposal does not cover the support)"
+            move.method += f" (as the proposal does not cover the {'tails' if self.covers else 'support'})"
         return moves
+
+    def _neglects_tails(self, block: Block) -> bool:
+        block = Block(self.posterior, block.numbers.reshape(1, -1)) if block.sequential else block
+        main, *others = self.survey.modes
+        values = variable(block.shape)
+        position = block.write(self.posterior.unpack(constant(main.centre)), values)
+        log_weight = block.log_density(position) - self.log_density(block, position)
+        centre = main.centre[block.numbers]
+        reach = _TAIL_WIDTHS * main.scales[block.numbers] / math.sqrt(block.width)
+        points = [centre, centre - reach, centre + reach, *(mode.centre[block.numbers] for mode in others)]
+        first, *rest = (evaluate([log_weight], {values: point})[0] for point in points)
+        return bool((np.array(rest) > first + math.log(_MOST_WEIGHT)).any())
 
 
 def given_independence(

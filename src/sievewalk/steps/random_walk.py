@@ -131,9 +131,9 @@ class Walk(Move):
         covariance = {"adapt": "adapted", "laplace": "Laplace"}.get(
             self.step.covariance, self.step.covariance
         )
-        if self.step.covariance == "laplace" and not self.has_hessian:
-            covariance = "diagonal (the Hessian was unusable)"
         scale = f"{'fixed' if self.step.scale else 'tuned'} scale {np.median(self.settings['scale']):.3g}"
+        if self.step.covariance == "laplace" and not self.has_hessian:
+            return ["diagonal covariance (the Hessian was unusable)", scale]
         return [f"{covariance} covariance", scale]
 
     @property

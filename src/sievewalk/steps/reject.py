@@ -6,7 +6,7 @@ probability min(1, w(y) / w(x)), where w = max(1, f / Mg). Where the envelope ho
 
 import math
 import numbers as number_types
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _USUAL_EVALUATIONS = 16
 
 
 class Reject(Step):
-    """Draw from the full conditional by rejection, under a t envelope at its mode or under `M * proposal`.
+    """Draw from the full conditional by rejection, under an envelope at its mode or under `M * proposal`.
 
     `proposal` is a SciPy distribution. `M`, or `log_M`, bounds the model's whole kernel over the proposal's
     density, with the other parameters at their present values; without it, it is found in each sweep. Each
@@ -76,6 +76,14 @@ class Reject(Step):
         return moves + proposal.complement(numbers)
 
 
+class _Search(NamedTuple):
+    passed: Node  # the first candidate to pass
+    log_ratio: Node  # its log(f / g)
+    found: Node
+    tries: Node
+    undefined: Node
+
+
 class Rejection(Move):
     def __init__(self, envelope: Envelope) -> None:
         super().__init__(envelope.block)
@@ -89,29 +97,32 @@ class Rejection(Move):
         stream, shape, here = chain.stream, block.shape[:1], block.read(chain.position)
         cover = self.envelope.cover(chain, block, settings)
 
-        def attempt(_: Node, state: tuple[Node, ...]) -> tuple[Node, ...]:
-            kept, kept_ratio, found, tries, undefined = state
+        def attempt(_: Node, old: _Search) -> _Search:
             candidate, log_ratio, is_nan = cover.candidate()
-            passes = ~found & (log_ratio - cover.log_bound > -stream.exponential(shape))
-            kept, kept_ratio = (
-                ops.where(passes[:, None], candidate, kept),
-                ops.where(passes, log_ratio, kept_ratio),
+            passes = log_ratio - cover.log_bound > -stream.exponential(shape)
+            passes &= ~old.found & (log_ratio < math.inf)  # which is an overflow
+            return _Search(
+                ops.where(passes[:, None], candidate, old.passed),
+                ops.where(passes, log_ratio, old.log_ratio),
+                old.found | passes,
+                old.tries + ~old.found,
+                old.undefined | is_nan,
             )
-            return kept, kept_ratio, found | passes, tries + ~found, undefined | is_nan
 
         # Whether the tries run out does not depend on the present value, so staying put is then valid.
         zeros = broadcast(0.0, shape)
         new, new_ratio, found, tries, undefined = chain.repeat(
             attempt,
-            (here, zeros, zeros > 0, zeros, constant(False)),
+            _Search(here, zeros, zeros > 0, zeros, constant(False)),
             self.most_tries,
-            proceed=lambda state: chain.waits_for(~state[2]),
+            proceed=lambda state: chain.waits_for(~state.found),
         )
         old_ratio = chain.log_density(block) - cover.log_density(here)
         log_odds = ops.maximum(new_ratio, cover.log_bound) - ops.maximum(old_ratio, cover.log_bound)
-        accepted = found & (log_odds > -stream.exponential(shape))
+        near = found & (abs(new - here)[:, 0] <= cover.reach)
+        accepted = near & (log_odds > -stream.exponential(shape))
         chain.position = block.write(chain.position, ops.where(accepted[:, None], new, here))
-        failed = found & (ops.maximum(old_ratio, new_ratio) > cover.log_bound + _TOLERANCE)
+        failed = near & (ops.maximum(old_ratio, new_ratio) > cover.log_bound + _TOLERANCE)
         counts = {"tries": tries, "exhausted": ~found, "failed": failed, "undefined": undefined}
         return {"accepted": accepted, "value": block.read(chain.position)[:, 0], **counts, **cover.tallies}
 
@@ -121,9 +132,11 @@ class Rejection(Move):
     def learn(self, draws: Array) -> None:
         self._windows += 1
         if self._windows <= _WINDOWS_CHECKED:
-            require_proper_conditionals(self.block, draws[self._windows % len(draws), -1], self._windows)
+            require_proper_conditionals(self.block, draws, self._windows)
 
     def finish_learning(self) -> None:
+        if not self._windows:  # there was no warm-up to speak of
+            self.learn(self.envelope.survey.modes[0].centre[None, None])
         self._tuned = True
 
     def check(self, rates: Rates) -> None:

@@ -1,6 +1,8 @@
 """A user's function inside a sweep: compiled with it if it can be traced, and otherwise called in Python."""
 
+import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,8 @@ import numpy as np
 
 from sievewalk import forks
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, Shape, arrays, loops, ops, variable
+from sievewalk.graph import Array, Node, Shape, arrays, constant, loops, ops, variable
+from sievewalk.graph.node import ancestry
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.trace import UntraceableError, record
@@ -56,11 +59,31 @@ class Role:
             part = arrays.stack(part) if len({each.shape for each in part}) == 1 else None
         if isinstance(part, Node):
             value = ops.cast(part, float)
-            return ops.where(abs(value) > -FAILED / 2, np.nan, value) if part.dtype is int else value
+            failed = _rests_on_failure(part) | (part.dtype is int and abs(value) > -FAILED / 2)
+            return ops.where(failed, np.nan, value)
         try:
             return np.asarray(part).astype(float, casting="same_kind")
         except (TypeError, ValueError):
             raise ModelError(f"{self.title} must give {name} as real numbers, not {part!r:.60}.") from None
+
+
+def _rests_on_failure(result: Node) -> Node:
+    """Whether NumPy would have raised on the way here. Unlike NaN, an integer's mark is lost in `argmax` or `==`."""
+    failed: dict[Node, Node] = {}
+    sound = constant(False)
+    for node in ancestry([result]):
+        marks = [failed[arg] for arg in node.args]
+        if node.is_constant:
+            failed[node] = constant(node.dtype is int and bool((node.value == FAILED).any()))
+        elif node.op == "where" and any(
+            mark is not sound for mark in marks[1:]
+        ):  # only the side taken counts
+            failed[node] = marks[0] | arrays.any_true(ops.where(node.args[0], *marks[1:]))
+        else:
+            failed[node] = functools.reduce(
+                operator.or_, (mark for mark in marks if mark is not sound), sound
+            )
+    return failed[result]
 
 
 def takes(
