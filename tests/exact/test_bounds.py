@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
 from sievewalk.exact.bounds.enclosure import RULES
 from sievewalk.exact.bounds.functions import MONOTONE
@@ -10,6 +11,7 @@ from sievewalk.exact.cells import Prover
 from sievewalk.exact.gamma_ratios import as_gamma_ratios
 from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.region import Region
+from sievewalk.exact.restate import restated
 from sievewalk.exact.target import Target
 from sievewalk.graph import arrays, constant, linear_algebra, loops, ops
 from sievewalk.graph.values import evaluate
@@ -275,6 +277,26 @@ def test_completed_square_holds_the_original_and_bounds_far_boxes():
     assert prover.cells(np.full((1, 2), 1e10), np.full((1, 2), 1e20)).upper < -1e16
 
 
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda x: special.logsumexp(ROWS @ x),
+        lambda x: special.logsumexp(-((ROWS - x) ** 2), axis=1).sum(),
+        lambda x: special.softmax(x * x)[0],
+        lambda x: np.logaddexp(0, x[0] * x[1]),
+        lambda x: np.log1p(-special.expit(x[0])) + np.log(special.expit(x[1])),
+        lambda x: np.log(np.where(GROUPS > 1, special.expit(ROWS @ x), 1 - special.expit(ROWS @ x))).sum(),
+        lambda x: np.log(1 - 1 / (1 + np.exp(x[0]))) + np.log1p(-special.ndtr(x[1])),
+    ],
+)
+@pytest.mark.parametrize("wild", [False, True])
+def test_restated_kernel_holds_the_original(kernel, wild):
+    target = Target(Model(kernel, x=Real(2)).snapshot())
+    low, high, points = random_boxes(np.random.default_rng(9), 3000, 2, wild=wild)
+    values = target.kernel.evaluate({"x": points})
+    assert_holds(Prover(Region(target), [restated(target)]), low, high, points, values)
+
+
 @pytest.mark.parametrize("wild", [False, True])
 def test_ratio_of_gammas_holds_the_original_and_bounds_far_cells(wild):
     def build(a):
@@ -286,4 +308,6 @@ def test_ratio_of_gammas_holds_the_original_and_bounds_far_cells(wild):
         each * (1 if wild else 1e4) for each in random_boxes(np.random.default_rng(8), 5000, 1, wild=wild)
     )
     assert_holds(prover, low, high, points, Program(inputs, [node])(*points.T)[0])
-    assert prover.cells(np.full((1, 1), 1e8), np.full((1, 1), 1.01e8)).thickness < 0.1
+    far = prover.enclose(np.full((1, 1), 1e8), np.full((1, 1), 1.01e8), tilted=True)[0]
+    true_fall = (307 - 1.5) * np.log(1.01)
+    assert far.radius < 0.05 and true_fall < far.most - far.least < true_fall + 0.1

@@ -56,6 +56,12 @@ CONTINUOUS = {
         stats.norm(936),
         LOG_ROOT_TAU,
     ),
+    "logsumexp": (
+        lambda x: special.logsumexp(-((x - np.zeros(20)) ** 2) / 0.08),
+        sw.Real(),
+        stats.norm(0, 0.2),
+        LOG_ROOT_TAU + np.log(4),
+    ),
     "skewed": (stats.skewnorm(4).logpdf, sw.Real(), stats.skewnorm(4), 0.0),
 }
 DISCRETE = {
@@ -142,6 +148,15 @@ def test_kernel_that_is_infinite_where_doubles_cancel():
     assert low <= np.log(np.pi**4 / 15) <= high
 
 
+def test_concentration_of_a_dirichlet_process():
+    def kernel(a):
+        return 7 * np.log(a) + special.gammaln(a) - special.gammaln(a + 5000) - np.log1p(a * a)
+
+    low, high = sw.RejectionSampler(kernel, sw.Positive()).log_normalizer
+    area = integrate.quad(lambda a: np.exp(kernel(a) - kernel(1)), 0, 20)[0]
+    assert low <= np.log(area) + kernel(1) <= high < low + 0.01
+
+
 def test_kernel_with_rows_of_data():
     y = np.random.default_rng(1).standard_t(4, 500)
 
@@ -181,6 +196,8 @@ def test_improper_kernel_is_refused(kernel, support, message):
         (lambda x: np.where(x > 100, np.inf, -x * x), sw.Real(), r"is \+inf"),
         (lambda x: -((x - 1e18) ** 2), sw.Real(), "too narrow for doubles"),
         (lambda x: np.logaddexp(-x * x, -(x * x - 2e10 * x + 1e20)), sw.Real(), "rounding|too loose"),
+        (lambda x: -1e15 - x * x, sw.Real(), "Leave out its constant"),
+        (lambda n: 0.0, sw.Integer(0, 2**60), "beyond double precision"),
         (lambda x: special.struve(1, x) - x * x, sw.Real(), "no bounds are known for struve"),
     ],
 )
@@ -210,6 +227,12 @@ def test_guessed_envelope_needs_consent():
     sampler = sw.RejectionSampler(kernel, sw.Positive(), certify=False)
     assert stats.kstest(sampler.rvs(10_000, rng=1), stats.gamma(2.5, scale=300).cdf).pvalue > ALARM
     assert not sampler.certified and sampler.log_normalizer == (-np.inf, np.inf)
+
+
+def test_guessed_envelope_takes_few_calls():
+    calls = []
+    sw.RejectionSampler(untraceable(lambda x: calls.append(x) or -x * x), certify=False)
+    assert len(calls) < 3000
 
 
 def test_guessed_envelope_is_checked_by_every_candidate():

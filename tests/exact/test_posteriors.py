@@ -53,6 +53,51 @@ def test_quadratic_form_in_four_dimensions():
     assert fit.labels["x"] == tuple("abcd")
 
 
+def assert_matches_grid(kernel, first, second):
+    """For a kernel of two reals that also takes a grid of them, and has no mass beyond this one."""
+    fit = sw.sample_exact(sw.Model(kernel, a=sw.Real(), b=sw.Real()), 20_000, rng=1)
+    with np.errstate(divide="ignore"):
+        logs = kernel(first[:, None, None], second[None, :, None])
+    steps = first[1] - first[0], second[1] - second[0]
+    assert_evidence(fit, special.logsumexp(logs) + np.log(np.prod(steps)))
+    shares = special.softmax(logs).sum(1).cumsum()
+    assert stats.kstest(fit["a"][0], lambda a: np.interp(a, first + steps[0] / 2, shares)).pvalue > ALARM
+
+
+@pytest.mark.parametrize("link", [special.expit, special.ndtr, lambda x: 1 / (1 + np.exp(-x))])
+def test_bioassay_with_flat_priors(link):
+    """Far out, only log(1 - p) = -inf ends the tails."""
+    doses, deaths = np.array([-0.86, -0.3, -0.05, 0.73]), np.array([0, 1, 3, 5])
+
+    def kernel(a, b):
+        p = link(a + b * doses)
+        return np.sum(special.xlogy(deaths, p) + special.xlogy(5 - deaths, 1 - p), axis=-1)
+
+    assert_matches_grid(kernel, np.linspace(-6, 12, 400), np.linspace(-5, 80, 400))
+
+
+def test_logistic_regression():
+    generator = np.random.default_rng(1)
+    x = generator.normal(1, 1, 40)
+    y = generator.random(40) < special.expit(x)
+
+    def kernel(a, b):
+        return np.sum(y * (a + b * x) - np.logaddexp(0, a + b * x), axis=-1)
+
+    assert_matches_grid(kernel, np.linspace(-5, 5, 200), np.linspace(-3, 8, 200))
+
+
+def test_mixture_whose_labels_can_switch():
+    y = np.random.default_rng(1).normal(np.repeat([-2, 2], [12, 18]))
+
+    def kernel(a, b, w):
+        mixture = w * np.exp(-((y - a) ** 2) / 2) + (1 - w) * np.exp(-((y - b) ** 2) / 2)
+        return np.sum(np.log(mixture)) - (a * a + b * b) / 200
+
+    fit = sw.sample_exact(sw.Model(kernel, a=sw.Real(), b=sw.Real(), w=sw.Interval(0, 1)), 10_000, rng=1)
+    assert stats.binomtest(int((fit["a"] < fit["b"]).sum()), 10_000).pvalue > ALARM
+
+
 def test_funnel():
     model = sw.Model(lambda v, x: -v * v / 18 - v / 2 - x * x * np.exp(-v) / 2, v=sw.Real(), x=sw.Real())
     fit = sw.sample_exact(model, 50_000, rng=1)

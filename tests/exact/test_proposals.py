@@ -74,6 +74,18 @@ def test_bad_envelope_is_refused_before_any_draw(kernel, proposal, bound, messag
         sw.RejectionSampler(kernel, proposal=proposal, M=bound)
 
 
+def test_proposal_whose_density_overflows_far_out_is_not_too_narrow():
+    sampler = sw.RejectionSampler(stats.lognorm(1).logpdf, sw.Positive(), proposal=stats.halfcauchy())
+    grid = np.geomspace(0.01, 100, 10_000)
+    least = np.max(stats.lognorm(1).pdf(grid) / stats.halfcauchy.pdf(grid))
+    assert sampler.certified and least <= sampler.M < 1.001 * least
+
+
+def test_good_proposal_in_many_dimensions_is_not_called_hopeless():
+    with pytest.raises(sw.EnvelopeError, match=r"No M could be proved.*Give a proposal and M"):
+        sw.RejectionSampler(lambda x: -x @ x / 2, sw.Real(10), proposal=stats.norm(0, 1.2))
+
+
 def test_tiny_kernel_takes_the_log_of_its_bound():
     sampler = sw.RejectionSampler(lambda x: normal(x) - 5000, proposal=LOGISTIC, log_M=np.log(1.1) - 5000)
     assert stats.kstest(sampler.rvs(20_000, rng=1), stats.norm.cdf).pvalue > ALARM

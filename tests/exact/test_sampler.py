@@ -1,6 +1,7 @@
 """Seeds, threads, options and plots, for each way of drawing."""
 
 import functools
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -112,6 +113,22 @@ def test_data_are_read_once():
 def test_bad_options(options, message):
     with pytest.raises(sw.ModelError, match=message):
         sw.RejectionSampler(normal, **options)
+
+
+def test_kernel_of_two_values_is_sent_to_sample_exact():
+    with pytest.raises(sw.ModelError, match=r"one value.*sample_exact"):
+        sw.RejectionSampler(lambda a, b: -a * a - b * b)
+
+
+def test_display_gives_the_proof_the_bracket_and_the_rate():
+    sampler = sw.RejectionSampler(normal)
+    sampler.rvs(1000, rng=1)
+    low, high = map(
+        float, re.search(r"boxes, proved\s+log_normalizer: (\S+) to (\S+)", repr(sampler)).groups()
+    )
+    assert low <= sampler.log_normalizer[0] < sampler.log_normalizer[1] <= high < low + 1e-3
+    assert "over 1,000 draws" in repr(sampler)
+    assert "log_M = -4" in repr(sw.RejectionSampler(lambda x: normal(x) - 5000, proposal=stats.laplace()))
 
 
 @pytest.mark.parametrize("options", [{"size": -1}, {"size": 2.5}, {"threads": 0}, {"rng": -1}, {"rng": "a"}])

@@ -15,6 +15,7 @@ from sievewalk.exact.cells import Prover, cells_from, log_sum
 from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, omitted_share, require_mass, tails
 from sievewalk.exact.proposal import Proposal, format_bound, refutation
 from sievewalk.exact.region import Region, halves
+from sievewalk.exact.restate import restated_entries
 from sievewalk.exact.target import Target, coordinate_bounds
 from sievewalk.graph import Array, Node, arrays, ops
 from sievewalk.graph.node import broadcast
@@ -71,9 +72,12 @@ class _Search:
             sample = proposal.draw(256, np.random.default_rng(0)).reshape(256, -1)[:, : target.dimension]
             first, centre, last = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
             region = Region(target, centre, np.maximum((last - first) / 2, np.spacing(abs(centre))))
-        self.prover = Prover(region, [target.node, target.node - target.flattened(_log_density(proposal))])
+        node = restated_entries(target)
+        self.prover = Prover(region, [node, node - target.flattened(_log_density(proposal))])
         self.best, self.witness = -math.inf, np.zeros(target.dimension)
-        self.log_mass = -math.inf
+        self.log_mass = -math.inf  # at least
+        ratios = proposal.log_ratios(proposal.draw(_SMALL_PILOT, np.random.default_rng(0)))
+        self.rough_log_mass = log_sum(ratios) - math.log(_SMALL_PILOT)
         self.boxes = self._examined(region.low[None], region.high[None])
 
     def _examined(self, low: Array, high: Array) -> _Boxes:
@@ -87,7 +91,8 @@ class _Search:
         )
         at_kernel, at_ratio = self.prover.enclose(points, points, tilted=False)
         # An infinite ratio may only be an overflow, unless mass is at stake or the proposal ends there.
-        matters = np.tile(cells.lower > self.log_mass + _LOG_NEGLIGIBLE, 2) & math.isfinite(self.log_mass)
+        log_mass = max(self.log_mass, self.rough_log_mass)
+        matters = np.tile(cells.lower > log_mass + _LOG_NEGLIGIBLE, 2) & math.isfinite(log_mass)
         infinite = (
             (at_ratio.least == np.inf) & (at_kernel.most < np.inf) & (matters | self._is_unreachable(points))
         )
@@ -159,17 +164,15 @@ def _obstacle(proposal: Proposal) -> str | None:
         return "the proposal's density cannot be traced"
     if coordinate_bounds(proposal.support) is None or math.prod(proposal.support.shape) > _MOST_DIMENSIONS:
         return "boxes cannot cover this support"
-    return obstacle_to_proof(Target(proposal.kernel))
+    return obstacle_to_proof(proposal.kernel)
 
 
 def _started(proposal: Proposal) -> _Search:
     search = _Search(proposal, Target(proposal.kernel))
     if search.target.dimension == 1:
-        ratios = proposal.log_ratios(proposal.draw(_SMALL_PILOT, np.random.default_rng(0)))
-        log_total = log_sum(ratios) - math.log(_SMALL_PILOT)
         for path, tail in tails(search.prover, np.zeros(1), 0, None):
-            if math.isfinite(log_total):
-                omitted_share(path, tail, log_total, search.target.names[0])
+            if math.isfinite(search.rough_log_mass):
+                omitted_share(path, tail, search.rough_log_mass, search.target.names[0])
     return search
 
 
@@ -218,7 +221,8 @@ def find_bound(proposal: Proposal) -> Bound:
     require_mass(search.boxes.upper)
     log_bound = search.proved()
     is_close = log_bound < search.best + _FAR
-    search.refuse_hopeless(search.best, search.boxes.upper if is_close else search.boxes.lower, found=True)
+    masses = search.boxes.upper if is_close else np.array([search.log_mass, search.rough_log_mass])
+    search.refuse_hopeless(search.best, masses, found=True)
     if not is_close:
         raise UnprovedError(
             f"No M could be proved for this proposal. It needs at least {format_bound(search.best)}, "

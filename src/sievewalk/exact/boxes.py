@@ -62,5 +62,5 @@ class BoxSource(Candidates):
         accepted = (depth >= cells.thickness) & self.envelope.certified
         doubtful = np.flatnonzero(~accepted)
         values = kernel_under(self.envelope, points[doubtful], ceiling[doubtful])
-        accepted[doubtful] = ceiling[doubtful] - depth[doubtful] < values
+        accepted[doubtful] = ceiling[doubtful] - values < depth[doubtful]
         return points, accepted

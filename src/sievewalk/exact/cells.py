@@ -16,6 +16,7 @@ from sievewalk.graph import Array, Node
 _CHUNK_ENTRIES = 2**16
 # The work that one call of an untraceable kernel is taken to be.
 _CALL_COST = 60
+_MARGIN = 0.03  # how far a guessed envelope stays above the highest probe
 
 
 class Cells(NamedTuple):
@@ -99,6 +100,7 @@ class Surveyor(Protocol):
     region: Region
     work: int
     batch: int  # as many boxes as cost little more than one
+    finest: float  # the least share of mass between envelope and squeeze that is worth any work
 
     def cells(self, low: Array, high: Array) -> Cells: ...
 
@@ -112,6 +114,8 @@ def limits_of(bounds: Bounds, count: int) -> Limits:
 
 class Prover:
     """Bounds log densities by interval and affine arithmetic. The first of them gets the envelope."""
+
+    finest = 2e-4
 
     def __init__(self, region: Region, nodes: Sequence[Node]) -> None:
         self.region, self.work = region, 0
@@ -185,6 +189,8 @@ def cells_from(
 class Prober:
     """Guesses bounds from the kernel's values at each box's corners and middle. Proves nothing."""
 
+    finest = _MARGIN
+
     def __init__(self, region: Region) -> None:
         self.region, self.work, self.batch = region, 0, 16
 
@@ -204,7 +210,7 @@ class Prober:
             most, least = values.max(0), values.min(0)
             # Room for a peak between the probes: from the bulge if there is one to see, or else a factor of 2.
             bulge = np.where(least > -np.inf, abs(values[0] - values[1:].mean(0)), np.log(2))
-            margin = np.nan_to_num(2 * bulge) + 0.03 * (last > low).any(1)
+            margin = np.nan_to_num(2 * bulge) + _MARGIN * (last > low).any(1)
             return make_cells(
                 low, high, most + margin, np.zeros(low.shape), most - least + 2 * np.nan_to_num(bulge)
             )

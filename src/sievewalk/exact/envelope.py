@@ -9,11 +9,10 @@ from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact.bounds.enclosure import Enclosure, Watcher
 from sievewalk.exact.cells import Cells, Limits, Prober, Prover, Surveyor, log_sum
 from sievewalk.exact.ends import Line, Path, Tail, follow, paths_to_ends, refuse_divergence
-from sievewalk.exact.gamma_ratios import as_gamma_ratios
 from sievewalk.exact.locate import locate
-from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.refine import refine_line, refine_space, weighted_gap
 from sievewalk.exact.region import Region
+from sievewalk.exact.restate import restated
 from sievewalk.exact.target import Target
 from sievewalk.graph import Array
 from sievewalk.kernel import Kernel
@@ -22,6 +21,9 @@ _MOST_DIMENSIONS, _MOST_PROBED_DIMENSIONS = 6, 3
 # The share of the mass that may lie beyond one end or within one pole, where doubles cannot reach it.
 _MOST_OMITTED, _MOST_ROUNDED_OFF = 1e-6, 1e-2
 _WIDEST_BRACKET = math.log(100)
+# The squeeze is the last to tighten. Without a good one, an envelope serves if this share of it is accepted.
+_LEAST_ACCEPTANCE = 2e-3
+_LARGEST_LOG = 2.0**42  # beyond this, doubles are over 0.001 apart
 _MOST_POLES = 64
 # How far out, and how near to a bound, a kernel is probed when nothing can be proved.
 _PROBED_REACH, _PROBED_APPROACH = 2.0**40, 2.0**-330
@@ -38,10 +40,10 @@ class UnprovedError(EnvelopeError):
     """No bound could be proved, though one may exist."""
 
 
-def obstacle_to_proof(target: Target) -> str | None:
-    if not target.kernel.compiled:
-        return f"the kernel cannot be traced ({target.kernel.obstacle})"
-    unknown = Enclosure(target.inputs, [target.node]).unknown_ops
+def obstacle_to_proof(kernel: Kernel) -> str | None:
+    if not kernel.compiled:
+        return f"the kernel cannot be traced ({kernel.obstacle})"
+    unknown = Enclosure(list(kernel.variables.values()), [kernel.node]).unknown_ops
     return f"no bounds are known for {', '.join(sorted(unknown))}" if unknown else None
 
 
@@ -58,15 +60,22 @@ def require_mass(log_masses: Array) -> None:
         raise ModelError("The kernel is -inf or NaN throughout its support. Check the support and the data.")
 
 
+def require_resolution(log_mass: float) -> None:
+    if _LARGEST_LOG < abs(log_mass) < math.inf:
+        raise EnvelopeError(
+            f"The log-kernel is about {log_mass:.3g} at its peak, where doubles are {math.ulp(log_mass):.1g} "
+            "apart, so rounding would distort the draws. Leave out its constant terms."
+        )
+
+
 @np.errstate(all="ignore")
 def proved_envelope(target: Target) -> Envelope:
-    if obstacle := obstacle_to_proof(target):
+    if obstacle := obstacle_to_proof(target.kernel):
         raise UnprovedError(f"No envelope can be proved, because {obstacle}.")
     if target.dimension == 1:
-        return _on_line(Prover(Region(target), [as_gamma_ratios(target.node)]))
+        return _on_line(Prover(Region(target), [restated(target)]))
     place = locate(target, 1024)
-    node = as_gamma_ratios(as_squares(target.node, target.inputs))
-    return _in_space(Prover(Region(target, *place[:3]), [node]), place.log_mass)
+    return _in_space(Prover(Region(target, *place[:3]), [restated(target)]), place.log_mass)
 
 
 @np.errstate(all="ignore")
@@ -96,7 +105,9 @@ def tails(surveyor: Surveyor, point: Array, axis: int, log_total: float | None) 
     ends = region.bounds[0, axis], region.bounds[1, axis] - whole, region.low[axis], region.high[axis] - whole
     for path in paths_to_ends(*map(float, ends), whole=whole):
         found.append((path, follow(line, path, log_total, float(point[axis]))))
-        refuse_divergence(found[-1][1], path, region.target.names[axis], alone=len(point) == 1)
+        # Integers may run out before a finite bound does, which is no divergence.
+        if not (path.outward and math.isfinite(ends[path.sign > 0])):
+            refuse_divergence(found[-1][1], path, region.target.names[axis], alone=len(point) == 1)
     return found
 
 
@@ -170,14 +181,21 @@ def _in_space(surveyor: Surveyor, guess: float) -> Envelope:
         log_line = height + math.log(2 * region.scale[axis])
         omitted += sum(omitted_share(path, tail, log_line, name) for path, tail in ends[axis])
     cells = refine_space(surveyor, guess)
-    return _finished(surveyor, cells, weighted_gap(region, cells), omitted)
+    return _finished(surveyor, cells, weighted_gap(region, cells), omitted, guess)
 
 
-def _finished(surveyor: Surveyor, cells: Cells, gap: Array, omitted: float) -> Envelope:
+def _finished(
+    surveyor: Surveyor, cells: Cells, gap: Array, omitted: float, guess: float = -math.inf
+) -> Envelope:
+    """`guess` is a rough log of the kernel's mass. It only decides whether drawing would be too slow."""
     region = surveyor.region
     lower, upper = log_sum(cells.lower), log_sum(cells.upper)
     require_mass(cells.upper)
-    if not log_sum(gap) - lower < _WIDEST_BRACKET:
+    if abs(upper - lower) < abs(upper) / 1e6:
+        require_resolution(upper)
+    at_rim = log_sum(gap[region.at_rim(cells.low, cells.high).any(1)])
+    serves = upper < guess - math.log(_LEAST_ACCEPTANCE) and at_rim < guess + _WIDEST_BRACKET
+    if not (serves or log_sum(gap) - lower < _WIDEST_BRACKET):
         worst = region.points((cells.low / 2 + cells.high / 2)[[np.argmax(gap)]])[0]
         raise UnprovedError(
             f"The envelope is still too loose with {len(gap):,} boxes, above all near {region.target.describe(worst)}. "

@@ -14,7 +14,7 @@ from sievewalk.graph.rewrite import rebuild
 # The factor of each term in a sum of scalars. The constant term is that of `_ONE`.
 Combination: TypeAlias = dict[Node, float]
 _ONE = constant(1.0)
-_LARGEST_OFFSET = 1e3  # beyond this, the rounding of the arguments would need slack of its own
+_LARGEST_OFFSET = 1e3  # of a pair's lesser argument: beyond this, rounding would need more slack
 
 
 def _scaled_parts(node: Node) -> list[tuple[float, Node]]:
@@ -48,11 +48,11 @@ def _paired(node: Node) -> Node:
         if term.op == "gammaln":
             argument = _combination(term.args[0])
             offset = argument.pop(_ONE, 0.0)
-            if len(argument) == 1 and abs(offset) <= _LARGEST_OFFSET:
+            if len(argument) == 1:
                 families[tuple(argument.items())].append((offset, term))
     for family in families.values():
         (least, base), *others = sorted(family, key=lambda pair: pair[0])
-        for offset, term in others:
+        for offset, term in others if abs(least) <= _LARGEST_OFFSET else ():
             if offset > least and sum(terms[each] for _, each in family if each in terms) == 0:
                 factor = terms.pop(term)
                 terms[base] += factor

@@ -16,6 +16,7 @@ from sievewalk.graph import Array
 _DEGREES = 3  # of freedom of the Student-t from which each population is drawn
 _MOST_ROUNDS, _SETTLED_ROUNDS = 200, 3
 _WIDEST = 1e100
+_VALLEY = 10.0  # how far below the highest point, in logs
 
 
 class Location(NamedTuple):
@@ -58,6 +59,10 @@ def locate(target: Target, population: int) -> Location:
         if settled == _SETTLED_ROUNDS:
             log_mass = log_sum(logs) - math.log(population)
             break
+    # A centre in a valley lies between modes, and the line that joins those is no ridge.
+    height = target.evaluate(np.where(target.whole, np.floor(centre), centre)[None])[0]
+    if height < values.max() - _VALLEY:
+        factor = np.diag(np.sqrt((factor**2).sum(1)))
     return Location(centre, *_shear(target, centre, factor), log_mass)
 
 

@@ -1,12 +1,9 @@
 """Independent draws from a model of a few parameters, and bounds on its evidence."""
 
-import numpy as np
-
 from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact import blocks
 from sievewalk.exact.envelope import UnprovedError, proved_envelope, require_few_dimensions
-from sievewalk.exact.sampler import source_for
-from sievewalk.exact.strips import StripSource
+from sievewalk.exact.sampler import draw_under, source_for
 from sievewalk.exact.target import Target
 from sievewalk.graph.random import Seed
 from sievewalk.model import Model
@@ -29,12 +26,10 @@ def sample_exact(model: Model, draws: int, *, rng: Seed = None, threads: int | N
         envelope = proved_envelope(target)
     except UnprovedError as error:
         raise EnvelopeError(f"{error} sw.sample needs no envelope.") from None
-    source = source_for(envelope)
-    points = np.empty((count, target.dimension), int if target.whole.all() else float)
-    tried = blocks.fill(source, points[:, 0] if isinstance(source, StripSource) else points, rng, threads)
+    drawn, tried = draw_under(target, source_for(envelope), count, rng, threads)
     step = f"Exact rejection from {len(envelope.cells.low):,} boxes"
     return Fit(
-        {name: values[None] for name, values in target.values(points).items()},
+        {name: values[None] for name, values in drawn.items()},
         labels={name: support.labels for name, support in kernel.supports.items() if support.labels},
         plan=[step],
         acceptance={step: count / tried},

@@ -17,6 +17,8 @@ _ON_A_LINE = np.log([(3e5, 2e-4), (1e6, 1e-3), (6e6, 1e-2), (4e7, 4e-2)]).T
 _IN_SPACE = np.log([(3e5, 0.02), (1.5e6, 0.5), (2e7, 1.2), (4e7, 10.0)]).T
 _MOST_WORK, _MOST_CELLS = 6e7, 300_000
 _FEW_CELLS = 5000  # with fewer, the work has gone into rows of data, and more is allowed
+# A kernel with a smaller batch is costly, and a tilted box that is thinner is taken to be smooth.
+_COSTLY_BATCH, _SMOOTH = 32, 30.0
 # A box at the rim counts as if it had this many times its mass, so that almost none is left there.
 _RIM_WEIGHT = math.log(1e6)
 # Fractions of a cell at which rounding is measured. They are not simple ones, at which steps tend to lie.
@@ -25,7 +27,8 @@ _PROBES = np.array([0.2360679774997897, 0.6180339887498949, 0.8541019662496847])
 
 def _allowed(surveyor: Surveyor, cells: Cells, schedule: Array) -> float:
     """The log of the relative gap to settle for. It widens as the work mounts."""
-    return float(np.interp(math.log(max(surveyor.work, 40 * len(cells.low))), *schedule))
+    work = max(surveyor.work, 40 * len(cells.low))
+    return max(float(np.interp(math.log(work), *schedule)), math.log(surveyor.finest))
 
 
 def _largest(gap: Array, threshold: float, count: int) -> Array:
@@ -122,6 +125,17 @@ def _best_halves(surveyor: Surveyor, parents: Cells, mass: float) -> Cells:
     return children.take(np.concatenate([first, first + dimension * count]))
 
 
+def _cut(surveyor: Surveyor, parents: Cells, mass: float) -> Cells:
+    """Trying every axis is costly with rows of data, and needless where a box is small and smooth."""
+    middle, length = surveyor.region.cuts(parents.low, parents.high)
+    plain = (surveyor.batch < _COSTLY_BATCH) & (parents.thickness < _SMOOTH) & parents.slopes.any(1)
+    parts = [] if plain.all() else [_best_halves(surveyor, parents.take(~plain), mass)]
+    if plain.any():
+        low, high, axis = parents.low[plain], parents.high[plain], length[plain].argmax(1)
+        parts.append(surveyor.cells(*halves(low, high, axis, middle[plain])))
+    return joined(*parts)
+
+
 def refine_space(surveyor: Surveyor, guess: float) -> Cells:
     """The cells of a kernel of several numbers. `guess` is a rough log of its mass."""
     region = surveyor.region
@@ -146,7 +160,5 @@ def refine_space(surveyor: Surveyor, guess: float) -> Cells:
         parents = cells.take(chosen)
         single = region.cuts(parents.low, parents.high)[1].max(1) == 0
         finest, parents = joined(finest, parents.take(single)), parents.take(~single)
-        cells = _replaced(
-            cells, chosen, _best_halves(surveyor, parents, mass) if len(parents.low) else parents
-        )
+        cells = _replaced(cells, chosen, _cut(surveyor, parents, mass) if len(parents.low) else parents)
     return joined(cells, finest)

@@ -1,5 +1,6 @@
 """Independent draws from a kernel of one value."""
 
+import inspect
 import math
 import numbers
 import threading
@@ -10,7 +11,7 @@ import numpy as np
 
 from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact import blocks
-from sievewalk.exact.bound import Bound, check_bound, find_bound, guess_bound
+from sievewalk.exact.bound import check_bound, find_bound, guess_bound
 from sievewalk.exact.boxes import BoxSource
 from sievewalk.exact.envelope import (
     Envelope,
@@ -18,6 +19,7 @@ from sievewalk.exact.envelope import (
     probed_envelope,
     proved_envelope,
     require_few_dimensions,
+    require_resolution,
 )
 from sievewalk.exact.strips import StripSource
 from sievewalk.exact.target import Target
@@ -52,6 +54,15 @@ def source_for(envelope: Envelope) -> blocks.Source:
     return boxes
 
 
+def draw_under(
+    target: Target, source: blocks.Source, count: int, rng: Seed, threads: int | None
+) -> tuple[dict[str, Array], int]:
+    """Each parameter's draws from a built envelope's source, and the number of candidates."""
+    points = np.empty((count, target.dimension), target.dtype)
+    tried = blocks.fill(source, points, rng, threads)
+    return target.values(points), tried
+
+
 class RejectionSampler:
     """Exact draws from the density proportional to `exp(log_kernel(x))` on `support`.
 
@@ -72,10 +83,7 @@ class RejectionSampler:
         log_M: float | None = None,
         certify: bool = True,
     ) -> None:
-        if not callable(log_kernel):
-            raise ModelError(
-                f"log_kernel must be a function such as stats.norm().logpdf, not {log_kernel!r}."
-            )
+        _check_takes_one_value(log_kernel)
         given = _log_bound(M, log_M)
         if proposal is None and given is not None:
             raise ModelError(
@@ -97,7 +105,6 @@ class RejectionSampler:
         from sievewalk.exact.proposal import Proposal, ProposalSource
 
         self._proposal = proposal = Proposal(distribution, self._kernel)
-        bound: Bound
         try:
             bound = find_bound(proposal) if given is None else check_bound(proposal, given)
         except UnprovedError as error:
@@ -105,6 +112,7 @@ class RejectionSampler:
                 raise EnvelopeError(f"{error} {_WAYS_OUT}") from None
             bound = guess_bound(proposal)
         self.log_M, self.certified = bound
+        require_resolution(self.log_M)
         source = ProposalSource(proposal, self.log_M)
         if self._kernel.compiled:
             trial = proposal.draw(4 * _VERIFIED_DRAWS, np.random.default_rng(0))
@@ -118,15 +126,12 @@ class RejectionSampler:
         return self._draw(blocks.checked_count(size, "size", 0), rng, threads)[0]
 
     def _draw(self, count: int, rng: Seed, threads: int | None) -> tuple[Array, int]:
-        support = self.support
-        if isinstance(self._source, BoxSource):
-            target = self._source.envelope.region.target
-            points: Array = np.empty((count, target.dimension), support.dtype)
-            tried = blocks.fill(self._source, points, rng, threads)
-            out = target.values(points)["x"]
+        if self._envelope is None:
+            out: Array = np.empty((count, *self.support.shape), self.support.dtype)
+            tried = blocks.fill(self._source, out, rng, threads)
         else:
-            out = np.empty((count, *support.shape), support.dtype)
-            tried = blocks.fill(self._source, out if self._proposal else out.reshape(count), rng, threads)
+            drawn, tried = draw_under(self._envelope.region.target, self._source, count, rng, threads)
+            out = drawn["x"]
         with self._lock:
             self._accepted, self._tried = self._accepted + count, self._tried + tried
         return out, tried
@@ -158,8 +163,40 @@ class RejectionSampler:
         return plot(draws, self._kernel, self._envelope, self._proposal, self.log_M, log_total)
 
     def __repr__(self) -> str:
-        kind = "a built envelope" if self._proposal is None else f"a proposal with M = {self.M:.6g}"
-        return f"RejectionSampler on {self.support}, under {kind} ({'' if self.certified else 'not '}proved)"
+        if self._envelope is None:
+            from sievewalk.exact.proposal import format_bound
+
+            envelope = f"a proposal with {format_bound(self.log_M)}"
+        else:
+            envelope = f"{len(self._envelope.cells.low):,} boxes"
+        proof = "proved" if self.certified else "not proved, so every candidate is checked"
+        lines = [f"RejectionSampler on {self.support}", f"envelope: {envelope}, {proof}"]
+        if math.isfinite(self.log_normalizer[0]):
+            lines.append(f"log_normalizer: {_format_bracket(*self.log_normalizer)}")
+        if self._tried:
+            lines.append(f"acceptance: {self.acceptance_rate:.4g} over {self._accepted:,} draws")
+        return "\n  ".join(lines)
+
+
+def _format_bracket(low: float, high: float) -> str:
+    """Rounded outwards, to two digits of its width."""
+    digits = max(0, 1 - math.floor(math.log10(high - low)))
+    unit = 10.0**-digits
+    return f"{math.floor(low / unit) * unit:.{digits}f} to {math.ceil(high / unit) * unit:.{digits}f}"
+
+
+def _check_takes_one_value(log_kernel: Callable[[Any], Any]) -> None:
+    if not callable(log_kernel):
+        raise ModelError(f"log_kernel must be a function such as stats.norm().logpdf, not {log_kernel!r}.")
+    try:
+        inspect.signature(log_kernel, follow_wrapped=False).bind(0.0)
+    except ValueError:  # some built-in functions have no signature
+        pass
+    except TypeError as error:
+        raise ModelError(
+            f"log_kernel must take one value ({error}). Bind data with functools.partial. For several "
+            "parameters, give the support a shape, or pass a Model to sw.sample_exact."
+        ) from None
 
 
 def _log_bound(M: float | None, log_M: float | None) -> float | None:

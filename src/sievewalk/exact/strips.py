@@ -140,6 +140,7 @@ class StripSource:
         return places, accepted
 
     def fill(self, out: Array, streams: Streams) -> int:
+        out = out.reshape(-1)
         misses = self._fast(out, streams)
         if not len(misses):
             return len(out)

@@ -35,7 +35,7 @@ def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
 
 
 class Target:
-    """Points are rows of floats, with a column for each of `inputs`. `node` is the kernel of those."""
+    """Points are rows of floats, with a column for each of `inputs`."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -43,7 +43,8 @@ class Target:
         self.inputs: list[Node] = []
         self._columns: dict[str, slice] = {}
         self._values: dict[Node, Node] = {}
-        limits, inside = [], []
+        self._conditions: list[Node] = []
+        limits = []
         for name, support in kernel.supports.items():
             bounds = coordinate_bounds(support)
             if bounds is None:
@@ -55,15 +56,13 @@ class Target:
             limits.append(bounds)
             if isinstance(support, Simplex):
                 entries = [*entries, 1 - sum(entries[1:], entries[0])]
-                inside.append(entries[-1] > 0)
+                self._conditions.append(entries[-1] > 0)
             elif isinstance(support, Ordered):
-                inside += [first < second for first, second in itertools.pairwise(entries)]
+                self._conditions += [first < second for first, second in itertools.pairwise(entries)]
             self._values[kernel.variables[name]] = arrays.reshape(arrays.flatten(entries), support.shape)
         self.low, self.high = (np.concatenate(each) for each in zip(*limits, strict=True))
         self.whole = np.array([each.dtype is int for each in self.inputs])
-        self.node = self.flattened(kernel.node)
-        for condition in inside:
-            self.node = ops.where(condition, self.node, -np.inf)
+        self.dtype = int if self.whole.all() else float
 
     @property
     def dimension(self) -> int:
@@ -72,6 +71,13 @@ class Target:
     def flattened(self, node: Node) -> Node:
         """A function of the kernel's variables, as one of `inputs`."""
         return substitute([node], self._values)[0]
+
+    def restricted(self, log_density: Node) -> Node:
+        """Flattened, and -inf in the part of the box that is outside the support."""
+        node = self.flattened(log_density)
+        for condition in self._conditions:
+            node = ops.where(condition, node, -np.inf)
+        return node
 
     def values(self, points: Array) -> dict[str, Array]:
         """Each parameter's values at the points, in its own shape and type."""

@@ -134,6 +134,13 @@ def _power(base: Bounds, exponent: Bounds) -> Form | None:
     )
 
 
+def _logaddexp(a: Bounds, b: Bounds) -> Form | None:
+    if not (a.is_known or b.is_known):
+        return None
+    routine, (fixed, x) = MONOTONE["logaddexp"], (a, b) if a.is_known else (b, a)
+    return _chord(lambda end: routine.at(end, fixed.low), routine.error, x)
+
+
 def _log_rising(x: Bounds, step: Bounds) -> Form:
     routine = MONOTONE["log_rising"]
     least, most = routine.domains[0]
@@ -173,6 +180,7 @@ AFFINE: dict[str, Callable[..., Form | None]] = {
     "minimum": lambda a, b: _larger(a, b, b, a),
     "absolute": lambda x: _chord(lambda end: (abs(end), _ZERO), 0.0, x),
     "power": _power,
+    "logaddexp": _logaddexp,
     "log_rising": _log_rising,
     "gammaln": _curved(MONOTONE["gammaln"], least=0.0),
     **{op: _curved(MONOTONE[op]) for op in ("exp", "expm1", "log", "log1p", "sqrt", "log_ndtr", "cosh")},

@@ -1,0 +1,111 @@
+"""Restate a kernel, with the same values up to rounding, in forms that have tighter bounds."""
+
+import numpy as np
+
+from sievewalk.exact.gamma_ratios import as_gamma_ratios
+from sievewalk.exact.quadratics import as_squares
+from sievewalk.exact.region import LARGEST
+from sievewalk.exact.target import Target
+from sievewalk.graph import Node, arrays, ops, variable
+from sievewalk.graph.optimise import optimise
+from sievewalk.graph.rewrite import rebuild, rewrite, substitute
+
+# From here on a distribution function is short of 1 by less than the least double.
+_SATURATED = 750.0
+_SIGMOIDS = frozenset({"expit", "ndtr", "erf", "tanh"})
+# Above these log odds, rounding in 1 - p moves its log by less than the blur.
+_LEAST_LOG_ODDS, _LOG_BLUR = -12.0, 1e-9
+
+
+def _logistic_argument(node: Node) -> Node | None:
+    if node.op == "expit":
+        return node.args[0]
+    if node.op == "divide" and node.args[0].is_filled_with(1) and node.args[1].op == "add":
+        for one, other in (node.args[1].args, node.args[1].args[::-1]):
+            if one.is_filled_with(1) and other.op == "exp":
+                return -other.args[0]
+    return None
+
+
+def _log_odds(node: Node) -> Node | None:
+    """If the node is a logistic probability, its complement, or a choice between the two."""
+    if node.op == "subtract" and node.args[0].is_filled_with(1):
+        odds = _logistic_argument(node.args[1])
+        return None if odds is None else -odds
+    if node.op == "where" and not any(arg.op == "where" for arg in node.args[1:]):
+        first, second = map(_log_odds, node.args[1:])
+        return None if first is None or second is None else ops.where(node.args[0], first, second)
+    return _logistic_argument(node)
+
+
+def _concave_log(node: Node) -> Node:
+    """The log of a logistic is concave, which bounds on the two functions in turn cannot see."""
+    if node.op == "log1p" and node.args[0].op == "negative":
+        odds = _log_odds(1 - node.args[0].args[0])
+    else:
+        odds = _log_odds(node.args[0]) if node.op == "log" else None
+    if odds is None:
+        return node
+    direct = 1 - ops.apply("blur", 1 + ops.logaddexp(0.0, -odds), _LOG_BLUR)
+    return ops.where(odds > _LEAST_LOG_ODDS, direct, node)
+
+
+def _optimised(kernel: Node) -> Node:
+    """With `logaddexp(0, x)` kept whole, by hiding its constant: its faster form has kinks."""
+    hidden: dict[Node, Node] = {}
+
+    def hide_constant(node: Node) -> Node:
+        if node.op != "logaddexp":
+            return node
+        args = [hidden.setdefault(arg, variable(arg.shape)) if arg.is_constant else arg for arg in node.args]
+        return rebuild(node, args)
+
+    optimised = optimise(rewrite([kernel], hide_constant)[0])
+    return substitute([optimised], {name: value for value, name in hidden.items()})[0]
+
+
+def _saturating(node: Node) -> Node:
+    """With room for rounding, log(1 - p) would never fall below -33, and a far tail would never end."""
+    argument = node.args[0] if node.op in _SIGMOIDS else _logistic_argument(node)
+    return node if argument is None else ops.where(argument > _SATURATED, 1.0, node)
+
+
+def _is_shift(node: Node) -> bool:
+    """Whether it is an `arrays.cancelling_shift`: the maximum that keeps a `logsumexp` from overflowing."""
+    return node.op == "where" and node.detail == "cancels"
+
+
+def _unmoved(node: Node) -> Node:
+    while node.op in ("broadcast", "gather"):
+        node = node.args[0]
+    return node
+
+
+def _shifted_below_zero(node: Node) -> Node:
+    """Intervals forget that no entry exceeds the maximum, and would let the exponentials overflow."""
+    if node.op != "subtract":
+        return node
+    source, shift = node.args[0], _unmoved(node.args[1])
+    if not _is_shift(shift) or source not in _unmoved(shift.args[1]).args:
+        return node
+    return ops.minimum(node, ops.where(arrays.any_true(source > LARGEST), np.inf, 0.0))
+
+
+def _unbroken_shift(node: Node) -> Node:
+    """Any finite shift cancels, so a maximum of -inf need not jump to 0."""
+    if not _is_shift(node):
+        return node
+    return ops.where(node.args[1] < np.inf, ops.maximum(node.args[1], -LARGEST), 0.0)
+
+
+def restated_entries(target: Target) -> Node:
+    """Sums keep their terms, which can then cancel a proposal's."""
+    (plain,) = rewrite([target.kernel.plain], _concave_log)
+    node = target.restricted(_optimised(plain))
+    for rule in (_shifted_below_zero, _unbroken_shift, _saturating):
+        (node,) = rewrite([node], rule)
+    return node
+
+
+def restated(target: Target) -> Node:
+    return as_gamma_ratios(as_squares(restated_entries(target), target.inputs))
