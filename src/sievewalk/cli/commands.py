@@ -29,9 +29,8 @@ def draw(arguments: Namespace, output: TextIO) -> None:
         print("\n".join(map(repr, draws[start : start + _LINES_AT_ONCE].tolist())), file=output)
     if len(draws):
         proof = "a proved" if sampler.certified else "an unproved"
-        print(
-            f"{len(draws):,} draw{'s' * (len(draws) > 1)} under {proof} envelope, with {sampler.acceptance_rate:.1%} accepted."
-        )
+        count = f"{len(draws):,} draw{'s' * (len(draws) > 1)}"
+        print(f"{count} under {proof} envelope, with {sampler.acceptance_rate:.1%} accepted.")
 
 
 def sample(arguments: Namespace, output: TextIO) -> None:

@@ -8,14 +8,13 @@ import numpy as np
 
 from sievewalk.errors import ModelError
 
-
 # The user's SciPy distributions, in the order given. The tracer must see them to compile them, so the kernel is
 # handed these as an argument instead of reaching them through a `Prior`.
 Laws = Sequence[Any]
 
 
 class Prior(NamedTuple):
-    """`text` is the SciPy distribution that it equals. It has a default's `kernel`, or the number of the user's `law`."""
+    """`text` is the SciPy distribution that it equals. A default has a `kernel`; the user's is `laws[law]`."""
 
     text: str
     kernel: Callable[[Any], Any] | None = None
