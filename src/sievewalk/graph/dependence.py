@@ -23,10 +23,10 @@ class Reach(NamedTuple):
     wide: frozenset[int] = frozenset()
 
     def numbers(self) -> Array:
-        found = np.unique(
+        found: Array = np.unique(
             np.concatenate([np.fromiter(self.wide, int), *(each.ravel() for each in self.local)])
         )
-        return found[found != NONE]
+        return np.extract(found != NONE, found)
 
     def widened(self) -> "Reach":
         """The reach of something that mixes all the entries."""

@@ -198,7 +198,7 @@ def is_logistic_rest(node: Node) -> bool:
 
 
 def _is_positive(part: _Part) -> bool:
-    return part.factor.is_constant and part.factor.value > 0 and bool((compact(part.weight).value > 0).all())
+    return part.factor.is_constant and bool(part.factor.value > 0 and (compact(part.weight).value > 0).all())
 
 
 def _only_sums_or_reorders(node: Node) -> bool:

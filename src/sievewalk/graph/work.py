@@ -20,7 +20,7 @@ def work(roots: Sequence[Node]) -> float:
 
 def _own_work(node: Node) -> float:
     if node.op == "loop":
-        return (node.detail.length or _GUESSED_TURNS) * (1 + work(node.detail.results))  # type: ignore[no-any-return]
+        return (node.detail.length or _GUESSED_TURNS) * (1 + work(node.detail.results))
     if node.op == "callback":
         return _CALLBACK
     if node.op in ("reduce", "scatter_add"):

@@ -71,11 +71,11 @@ class Function:
                 length = 0
             self.root.lines.append(line)
 
-    def type(self, dtype: type, uniform: bool = False) -> str:
+    def type_name(self, dtype: type, uniform: bool = False) -> str:
         return SCALAR_TYPES[dtype] if uniform else f"<{self.lanes} x {SCALAR_TYPES[dtype]}>"
 
     def typed(self, value: Value) -> str:
-        return f"{self.type(value.dtype, value.uniform)} {value.text}"
+        return f"{self.type_name(value.dtype, value.uniform)} {value.text}"
 
     def literal(self, number: float) -> Value:
         if isinstance(number, float):
@@ -117,7 +117,7 @@ class Function:
             return value
         if value.is_literal:
             return Value(f"splat ({self.typed(value)})", value.dtype, False, self.root)
-        vector = self.type(value.dtype)
+        vector = self.type_name(value.dtype)
         first = self.pure(
             f"insertelement {vector} poison, {self.typed(value)}, i32 0", value.dtype, False, value
         )
@@ -137,7 +137,7 @@ class Function:
         return self.pure(f"{opcode} {self.typed(left)}, {right.text}", dtype, left.uniform, left, right)
 
     def convert(self, opcode: str, value: Value, dtype: type) -> Value:
-        target = self.type(dtype, value.uniform)
+        target = self.type_name(dtype, value.uniform)
         return self.pure(f"{opcode} {self.typed(value)} to {target}", dtype, value.uniform, value)
 
     def select(self, *condition_and_choices: Value) -> Value:
@@ -148,9 +148,9 @@ class Function:
 
     def call(self, name: str, dtype: type, uniform: bool, *arguments: Value) -> Value:
         """Call a pure function."""
-        returns = self.type(dtype, uniform)
+        returns = self.type_name(dtype, uniform)
         if name not in self.declarations:
-            parameters = ", ".join(self.type(each.dtype, each.uniform) for each in arguments)
+            parameters = ", ".join(self.type_name(each.dtype, each.uniform) for each in arguments)
             self.declarations[name] = f"declare {returns} @{name}({parameters})"
         listed = ", ".join(map(self.typed, arguments))
         return self.pure(f"call {returns} @{name}({listed})", dtype, uniform, *arguments)
@@ -200,7 +200,7 @@ class Function:
 
     def cell(self, dtype: type, uniform: bool = False) -> "Cell":
         name = f"%c{next(self._numbers)}"
-        self._cells.append(f"{name} = alloca {self.type(dtype, uniform)}")
+        self._cells.append(f"{name} = alloca {self.type_name(dtype, uniform)}")
         return Cell(self, name, dtype, uniform)
 
     def leave_unless(self, block: Block, condition: Value, loop: Block, *, rare: bool = False) -> None:
@@ -243,7 +243,7 @@ class Cell:
     uniform: bool
 
     def get(self, block: Block) -> Value:
-        kind = self.function.type(self.dtype, self.uniform)
+        kind = self.function.type_name(self.dtype, self.uniform)
         return self.function.effect(block, f"load {kind}, ptr {self.name}", self.dtype, self.uniform)
 
     def set(self, block: Block, value: Value) -> None:

@@ -15,6 +15,14 @@ def _binary(for_floats: str, otherwise: str) -> Rule:
     return lambda code, a, b: code.binary(for_floats if a.dtype is float else otherwise, a, b)
 
 
+def _intrinsic(name: str) -> Rule:
+    return lambda code, *values: code.intrinsic(name, *values)
+
+
+def _conversion(opcode: str, dtype: type) -> Rule:
+    return lambda code, x: code.convert(opcode, x, dtype)
+
+
 def _extreme(comparison: str, for_integers: str) -> Rule:
     def rule(code: Function, a: Value, b: Value) -> Value:
         if a.dtype is not float:
@@ -45,6 +53,10 @@ def _negative(code: Function, x: Value) -> Value:
     return code.binary("sub", code.literal(0), x)
 
 
+def _absolute(code: Function, x: Value) -> Value:
+    return code.intrinsic("fabs", x) if x.dtype is float else code.intrinsic("smax", x, _negative(code, x))
+
+
 def _to_int(code: Function, x: Value) -> Value:
     whole = code.call(
         f"llvm.fptosi.sat.{code.suffix(int, x.uniform)}.{code.suffix(float, x.uniform)}", int, x.uniform, x
@@ -68,17 +80,15 @@ INSTRUCTIONS: dict[str, Rule] = {
     "maximum": _extreme("fcmp ogt", "smax"),
     "minimum": _extreme("fcmp olt", "smin"),
     "negative": _negative,
-    "absolute": lambda code, x: (
-        code.intrinsic("fabs", x) if x.dtype is float else code.intrinsic("smax", x, _negative(code, x))
-    ),
-    "sqrt": lambda code, x: code.intrinsic("sqrt", x),
-    "floor": lambda code, x: code.intrinsic("floor", x),
-    "fma": lambda code, *terms: code.intrinsic("fmuladd", *terms),
-    "where": lambda code, *values: code.select(*values),
-    "to_float": lambda code, x: code.convert("sitofp", x, float),
+    "absolute": _absolute,
+    "sqrt": _intrinsic("sqrt"),
+    "floor": _intrinsic("floor"),
+    "fma": _intrinsic("fmuladd"),
+    "where": Function.select,
+    "to_float": _conversion("sitofp", float),
     "to_int": _to_int,
-    "float_bits": lambda code, x: code.convert("bitcast", x, int),
-    "bits_float": lambda code, x: code.convert("bitcast", x, float),
+    "float_bits": _conversion("bitcast", int),
+    "bits_float": _conversion("bitcast", float),
 }
 
 _SAME_IN_C = """cbrt ceil copysign cos cosh exp exp2 expm1 fmod hypot log log10 log1p log2 nextafter rint
@@ -104,7 +114,7 @@ def _scipy_address(op: str, arity: int) -> int:
 
 def lane_by_lane(code: Function, op: str, *arguments: Value) -> Value:
     """Call the C library's or SciPy's scalar function once for each lane."""
-    vector, result = code.type(float), "poison"
+    vector, result = code.type_name(float), "poison"
     for lane in range(code.lanes):
         scalars = [
             code.pure(f"extractelement {code.typed(each)}, i32 {lane}", float, True) for each in arguments

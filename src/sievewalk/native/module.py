@@ -187,4 +187,4 @@ def _routine(op: str, arity: int, recipe: Callable[..., Node] | None, lanes: int
     result = module.inline(recipe, parameters)[0] if recipe else lane_by_lane(code, op, *parameters)
     code.root.lines.append(f"ret {code.typed(code.widen(result))}")
     name = f"{'vector' if recipe else 'lanewise'}.{op}"
-    return module.source(name, code.type(float), ", ".join(map(code.typed, parameters)))
+    return module.source(name, code.type_name(float), ", ".join(map(code.typed, parameters)))

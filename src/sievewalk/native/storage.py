@@ -123,9 +123,9 @@ class Buffer:
             block.lines.append(f"store {entry}, ptr {address.text}, align 8")
             return
         name = f"llvm.masked.scatter.{function.suffix(self._stored)}.{function.suffix(bytes)}"
-        kinds = f"{function.type(self._stored)}, {function.type(bytes)}, i32, {function.type(bool)}"
+        kinds = f"{function.type_name(self._stored)}, {function.type_name(bytes)}, i32, {function.type_name(bool)}"
         function.declarations[name] = f"declare void @{name}({kinds})"
-        every_lane = f"{function.type(bool)} splat (i1 true)"
+        every_lane = f"{function.type_name(bool)} splat (i1 true)"
         block.lines.append(f"call void @{name}({entry}, {function.typed(address)}, i32 8, {every_lane})")
 
     def settled(self, block: Block) -> "Buffer":
@@ -134,10 +134,12 @@ class Buffer:
 
 def _load(function: Function, address: Value, dtype: type, *, uniform: bool) -> str:
     if address.uniform:
-        return f"load {function.type(dtype, uniform)}, ptr {address.text}, align 8"
+        return f"load {function.type_name(dtype, uniform)}, ptr {address.text}, align 8"
     name = f"llvm.masked.gather.{function.suffix(dtype)}.{function.suffix(bytes)}"
-    vector, flags = function.type(dtype), function.type(bool)
-    function.declarations[name] = f"declare {vector} @{name}({function.type(bytes)}, i32, {flags}, {vector})"
+    vector, flags = function.type_name(dtype), function.type_name(bool)
+    function.declarations[name] = (
+        f"declare {vector} @{name}({function.type_name(bytes)}, i32, {flags}, {vector})"
+    )
     return (
         f"call {vector} @{name}({function.typed(address)}, i32 8, {flags} splat (i1 true), {vector} poison)"
     )
