@@ -38,6 +38,14 @@ def test_a_file_cut_anywhere_resumes_to_the_same_draws(path, slices_of):
         assert_same(sw.load(path), whole)
 
 
+@pytest.mark.parametrize("size", [0, len(journal.SIGNATURE), 200])
+def test_a_file_cut_within_its_header_starts_afresh(path, size):
+    whole = sw.sample(median(), **WALK, checkpoint=path)
+    os.truncate(path, size)
+    assert_same(sw.sample(median(), **WALK, checkpoint=path), whole)
+    assert_same(sw.load(path), whole)
+
+
 def test_a_damaged_record_is_drawn_again(path):
     whole = sw.sample(median(), **WALK, checkpoint=path)
     written = bytearray(path.read_bytes())
@@ -51,7 +59,8 @@ def test_a_stop_between_two_kept_draws_resumes(path, slices_of):
     slices_of(0)
     whole = sw.sample(median(), **options, checkpoint=path)
     os.truncate(path, int(0.8 * path.stat().st_size))
-    assert_begins(sw.load(path), whole)
+    with pytest.warns(RuntimeWarning, match="cut short"):
+        assert_begins(sw.load(path), whole)
     slices_of(1.0)
     assert_same(sw.sample(median(), **options, checkpoint=path), whole)
     assert_same(sw.load(path), whole)
@@ -85,7 +94,7 @@ def test_a_process_killed_in_the_middle_of_a_write_resumes_in_another(path, swee
 def test_a_finished_run_is_neither_searched_nor_drawn_nor_written_again(path, sweeps_run, monkeypatch):
     whole, written = sw.sample(regression(), rng=1, checkpoint=path), path.read_bytes()
     sweeps_run.clear()
-    monkeypatch.setattr(sampling, "survey", None)
+    monkeypatch.setattr(sampling, "survey", lambda *arguments: pytest.fail("searched again"))
     assert_same(sw.sample(regression(), rng=1, checkpoint=path), whole)
     assert not sweeps_run
     assert path.read_bytes() == written

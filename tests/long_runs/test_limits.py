@@ -1,4 +1,7 @@
+import os
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,12 +11,26 @@ import sievewalk as sw
 from sievewalk.run import limits
 
 
+@pytest.fixture(autouse=True)
+def little_spare_memory():
+    """If a limit fails to refuse, the test gets a MemoryError and the machine is safe."""
+    if sys.platform != "linux":
+        pytest.skip("needs a cap on the address space")
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    cap = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE") + 2**30
+    resource.setrlimit(resource.RLIMIT_AS, (min(each for each in (cap, *before) if each > 0), before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, before)
+
+
 def normals(size):
     return sw.Model(lambda x: -np.sum(x * x), x=sw.Real(size))
 
 
 def wide_scratch():
-    grid = np.linspace(0, 1, 5000)
+    grid = np.linspace(0, 1, 2000)
 
     def log_kernel(x):
         weights = np.exp(-((grid[:, None] * x - grid) ** 2))
@@ -44,15 +61,16 @@ def test_a_run_beyond_a_limit_is_refused_before_it_allocates(monkeypatch, model,
 
 
 def test_large_intermediate_arrays_are_refused(monkeypatch):
-    monkeypatch.setattr(limits, "memory", lambda: 5e8)
+    monkeypatch.setattr(limits, "memory", lambda: 5e7)
     with pytest.raises(sw.ModelError, match="intermediate arrays"):
         sw.sample(wide_scratch())
 
 
 def test_draws_that_outgrow_memory_stay_within_reach(monkeypatch):
-    monkeypatch.setattr(limits, "memory", lambda: 3e6)
+    # Room for the sweep's own buffers, which take a few MB, and for `ess` draws, but not for correlated ones.
+    monkeypatch.setattr(limits, "memory", lambda: 2e7)
     with pytest.raises(sw.ModelError, match="draws would take") as caught:
-        sw.sample(median(), [sw.RandomWalk()], ess=150_000, thin=1, warmup=200, rng=1, threads=1)
+        sw.sample(median(), [sw.RandomWalk()], ess=1_000_000, thin=1, warmup=200, rng=1, threads=1)
     assert_same(caught.value.fit, sw.sample(median(), **WALK | {"draws": caught.value.fit.shape[1]}))
 
 

@@ -74,7 +74,8 @@ class Checkpoint:
         stream, own = self._stream, b"".join(journal.encode(self.header, is_header=True))
         size = stream.seek(0, os.SEEK_END)
         stream.seek(0)
-        if size <= len(own) and own.startswith(stream.read(size)):
+        # Less than a whole signature may be anyone's file.
+        if not size or (len(journal.SIGNATURE) <= size <= len(own) and own.startswith(stream.read(size))):
             return self.append(self.header)
         stream.seek(0)
         stored = journal.read_header(stream, self.path)
