@@ -79,7 +79,9 @@ CASES = {
 
 
 def arity(op):
-    return len(inspect.signature(VECTOR_FUNCTIONS[op]).parameters)
+    return sum(
+        each.default is each.empty for each in inspect.signature(VECTOR_FUNCTIONS[op]).parameters.values()
+    )
 
 
 @functools.cache

@@ -115,6 +115,34 @@ def test_matrix_products_and_their_gradients_in_tiles(target, rows, columns):
         np.testing.assert_allclose(actual[2], wanted, rtol=1e-10, atol=1e-10)
 
 
+@pytest.mark.parametrize("size", [5, 16, 17, 23])
+def test_triangular_algebra_in_panels(target, size):
+    rng, matrix, right = np.random.default_rng(size), variable((size, size)), variable((size, 5))
+    roots, columns = rng.normal(size=(3, size, 2 * size)), rng.normal(size=(3, size, 5))
+    batch = roots @ roots.mT
+    factor = arrays.cholesky(matrix + np.eye(size))
+    outputs = [factor, arrays.solve_lower(factor, 2 * right), arrays.solve_lower(factor, right[:, 0])]
+    batch[2, 3, 3] = -2
+    found, other = (
+        Program([matrix, right], outputs, lanes=lanes, target=target)(np.tril(batch), columns)
+        for lanes in (2, 16)
+    )
+    np.testing.assert_equal(found, other)
+    wanted = np.linalg.cholesky(batch[:2] + np.eye(size))
+    solution = np.linalg.solve(wanted, columns[:2])
+    for actual, expected in zip(found, [wanted, 2 * solution, solution[..., 0]], strict=True):
+        np.testing.assert_allclose(actual[:2], expected, atol=1e-12)
+        assert np.isnan(actual[2]).any()
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 4, 32])
+def test_functions_do_not_depend_on_the_lanes(target, lanes):
+    x, batch = variable((9,)), np.random.default_rng(0).normal(size=(40, 9))
+    outputs = [ops.exp(x), ops.log(x), ops.expit(x), ops.logaddexp(0.0, x[0])]
+    found, other = (Program([x], outputs, lanes=each, target=target)(batch) for each in (lanes, 8))
+    np.testing.assert_equal(found, other)
+
+
 def test_a_gradient_stores_nothing_of_the_size_of_the_data():
     design, slopes = np.random.default_rng(0).normal(size=(20_003, 20)), variable((20,))
     total = arrays.total(ops.logaddexp(0.0, design @ slopes))

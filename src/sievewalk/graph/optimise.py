@@ -26,7 +26,8 @@ def optimise(kernel: Node) -> Node:
 def simplify(kernel: Node) -> Node:
     """Cheaper entries for large arrays, and sums over groups in place of rows. Terms stay apart."""
     ordered = ancestry([kernel])
-    exact = set(ancestry([node for node in ordered if node.op in _DISCONTINUOUS]))
+    jumps = {node for node in ordered if node.op in _DISCONTINUOUS}
+    exact = set(ancestry(jumps - _harmless_tests(kernel, ordered)))
     new: dict[Node, Node] = {}
     for node in ordered:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
@@ -37,6 +38,19 @@ def simplify(kernel: Node) -> Node:
         elif new[node].op in ("less", "less_equal") and node.size >= _FEWEST_ENTRIES:
             new[node] = without_scale(new[node])
     return new[kernel]
+
+
+def _harmless_tests(kernel: Node, ordered: Sequence[Node]) -> set[Node]:
+    """Tests of finiteness that cannot turn a rounding error into a jump of the kernel."""
+    tests = [node.args[0] for node in ordered if node.op == "where" and node.detail]  # see `cancelling_shift`
+    if any(node.op in ops.COMPARISONS and node.size == 1 and _tests_finiteness(node) for node in ordered):
+        tests += [guard.violated for guard in split(kernel).guards if guard.implied]
+    return set(ancestry(tests, lambda node: node.op in ops.COMPARISONS))
+
+
+def _tests_finiteness(comparison: Node) -> bool:
+    first, second = comparison.args
+    return first is second or second.is_filled_with(np.inf) or second.is_filled_with(-np.inf)
 
 
 def _is_total(node: Node) -> bool:

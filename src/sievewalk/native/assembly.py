@@ -136,6 +136,11 @@ class Function:
         dtype = bool if "cmp" in opcode else left.dtype
         return self.pure(f"{opcode} {self.typed(left)}, {right.text}", dtype, left.uniform, left, right)
 
+    def negative(self, value: Value) -> Value:
+        if value.dtype is float:
+            return self.pure(f"fneg {self.typed(value)}", float, value.uniform, value)
+        return self.binary("sub", self.literal(0), value)
+
     def convert(self, opcode: str, value: Value, dtype: type) -> Value:
         target = self.type_name(dtype, value.uniform)
         return self.pure(f"{opcode} {self.typed(value)} to {target}", dtype, value.uniform, value)

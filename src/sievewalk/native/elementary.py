@@ -5,7 +5,7 @@ instructions that SSE2 has are used, and nothing relies on `fma` rounding once.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _LOG_TWO_HIGH, _LOG_TWO_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _PI_PARTS = (3.1415926553308964, -1.7411031384001463e-09, -7.006868793909636e-19, -2.2702237215044403e-28)
 _BIAS = 1023
 _WHOLE = 2.0**52 + 2048  # a signed 12-bit integer, xored into its low bits, is added to it
-_UNDERFLOW, _OVERFLOW = -746.0, 710.0
+UNDERFLOW, OVERFLOW = -746.0, 710.0
 _SMALLEST_NORMAL = 2.0**-1022
 _HEADROOM = 54  # binades by which a subnormal number is lifted
 
@@ -51,15 +51,19 @@ def unless(rare: Node, usual: Node, op: str, first: Node, *others: Node) -> Node
     return loops.when(rare, lambda x: ops.apply(op, x, *others, detail="lanewise"), state)
 
 
+def less_logs_of_two(x: Node, k: Node) -> Node:
+    return ops.fma(k, -_LOG_TWO_LOW, ops.fma(k, -_LOG_TWO_HIGH, x))
+
+
 def _reduced(x: Node, bias: int, tail: Node | float = 0.0) -> tuple[Node, Node]:
     """The r of x + tail = k log 2 + r, and an integer whose low bits are k + bias."""
     shifted = ops.fma(x, 1 / math.log(2), _ROUNDER + bias)
     k = shifted - (_ROUNDER + bias)
-    return ops.fma(k, -_LOG_TWO_LOW, ops.fma(k, -_LOG_TWO_HIGH, x)) + tail, ops.float_bits(shifted)
+    return less_logs_of_two(x, k) + tail, ops.float_bits(shifted)
 
 
 def exp(x: Node) -> Node:
-    r, exponent = _reduced(at_most(at_least(x, _UNDERFLOW), _OVERFLOW), 2 * _BIAS)
+    r, exponent = _reduced(at_most(at_least(x, UNDERFLOW), OVERFLOW), 2 * _BIAS)
     # 2^k comes in two halves, so that the last product overflows or underflows as it should.
     half = exponent >> 1
     first, second = ops.bits_float(half << 52), ops.bits_float((exponent - half) << 52)
@@ -68,14 +72,14 @@ def exp(x: Node) -> Node:
 
 def decay(x: Node, tail: Node | float = 0.0) -> Node:
     """exp(tail - |x|) for a tail below 1e-4. It cannot overflow, and so is cheaper than `exp`."""
-    r, exponent = _reduced(at_least(-abs(x), _UNDERFLOW), _BIAS + _HEADROOM, tail)
+    r, exponent = _reduced(at_least(-abs(x), UNDERFLOW), _BIAS + _HEADROOM, tail)
     unit = 2.0**-_HEADROOM
     remainder = paired_polynomial(r, [unit * each for each in coefficients.EXP])
     return ops.fma(ops.fma(remainder, r, unit), r, unit) * ops.bits_float(exponent << 52)
 
 
 def expm1(x: Node) -> Node:
-    r, exponent = _reduced(at_most(at_least(x, -40.0), _OVERFLOW), _BIAS - 1)
+    r, exponent = _reduced(at_most(at_least(x, -40.0), OVERFLOW), _BIAS - 1)
     half = ops.bits_float(exponent << 52)
     halved = ops.fma(ops.fma(r * r, paired_polynomial(r, coefficients.EXPM1), r), half, half - 0.5)
     return ops.where(abs(x) < 2.0**-54, x, halved + halved)
@@ -88,7 +92,7 @@ def _binade(x: Node, lift: Node | float = 0.0) -> tuple[Node, Node]:
     return biased - (_WHOLE + lift), distance & (-1 << 52)
 
 
-def _log_near_one(f: Node, terms: Sequence[float] = coefficients.LOG) -> Node:
+def log_near_one(f: Node, terms: Sequence[float] = coefficients.LOG) -> Node:
     """log(1 + f) = 2 atanh(s), for s = f / (2 + f). The leading term f carries no rounding error."""
     s = f / (f + 2.0)
     return ops.fma(s, ops.fma(s * s, paired_polynomial(s * s, terms), -f), f)
@@ -104,24 +108,24 @@ def log(x: Node) -> Node:
     lifted = ops.where(subnormal, x * 2.0**_HEADROOM, x)
     k, exponent = _binade(lifted, ops.where(subnormal, float(_HEADROOM), 0.0))
     f = ops.bits_float(ops.float_bits(lifted) - exponent) - 1.0
-    return ops.fma(_with_limits(x, k), math.log(2), _log_near_one(f))
+    return ops.fma(_with_limits(x, k), math.log(2), log_near_one(f))
 
 
 def log1p(x: Node) -> Node:
     k, exponent = _binade(x + 1.0)
     # (1 + x) / 2^k - 1, without the rounding of 1 + x. 2^(1 - k) has valid bits for every k.
     f = ops.bits_float(ops.float_bits(x) - exponent) + ops.fma(ops.bits_float(bits_of(2) - exponent), 0.5, -1)
-    regular = ops.fma(k, math.log(2), _log_near_one(f))
+    regular = ops.fma(k, math.log(2), log_near_one(f))
     return _with_limits(x + 1.0, regular)
 
 
-def logaddexp(a: Node, b: Node) -> Node:
+def logaddexp(a: Node, b: Node, decay: Callable[[Node], Node] = decay) -> Node:
     """`decay(b - a)` is also what the derivatives' `expit` needs, so it is computed once."""
-    rise = _log_near_one(decay(b - a), coefficients.LOG_TO_TWO)
+    rise = log_near_one(decay(b - a), coefficients.LOG_TO_TWO)
     return ops.where(a < b, b, a) + ops.where(ops.equal(a, b), math.log(2), rise)  # even if both are infinite
 
 
-def expit(x: Node) -> Node:
+def expit(x: Node, decay: Callable[[Node], Node] = decay) -> Node:
     return ops.where(x < 0, decay(x), 1.0) / (decay(x) + 1.0)
 
 

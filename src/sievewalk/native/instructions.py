@@ -47,14 +47,8 @@ def _shift(opcode: str) -> Rule:
     return rule
 
 
-def _negative(code: Function, x: Value) -> Value:
-    if x.dtype is float:
-        return code.pure(f"fneg {code.typed(x)}", float, x.uniform, x)
-    return code.binary("sub", code.literal(0), x)
-
-
 def _absolute(code: Function, x: Value) -> Value:
-    return code.intrinsic("fabs", x) if x.dtype is float else code.intrinsic("smax", x, _negative(code, x))
+    return code.intrinsic("fabs", x) if x.dtype is float else code.intrinsic("smax", x, code.negative(x))
 
 
 def _to_int(code: Function, x: Value) -> Value:
@@ -79,7 +73,7 @@ INSTRUCTIONS: dict[str, Rule] = {
     "right_shift": _shift("lshr"),
     "maximum": _extreme("fcmp ogt", "smax"),
     "minimum": _extreme("fcmp olt", "smin"),
-    "negative": _negative,
+    "negative": Function.negative,
     "absolute": _absolute,
     "sqrt": _intrinsic("sqrt"),
     "floor": _intrinsic("floor"),

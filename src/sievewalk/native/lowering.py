@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sievewalk.graph import Node, Shape, loops, ops
-from sievewalk.native import tiles, whole_arrays
+from sievewalk.native import tiles, triangular, whole_arrays
 from sievewalk.native.assembly import Block, Position, Value
+from sievewalk.native.elementary import bits_of
 from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, looped_axes, schedule
 from sievewalk.native.storage import Buffer, Cells, Index, Registers, Storage, row_major_strides
 
@@ -26,7 +27,9 @@ _PRODUCT_RANGE = 1e150
 def _multiply_in(product: Node, logs: Node, factor: Node) -> Sequence[Node]:
     """One step of a sum of logs, taken as the log of a product. Logs are needed only when that gets extreme."""
     larger = product * factor
-    extreme = ~((larger > 1 / _PRODUCT_RANGE) & (larger < _PRODUCT_RANGE))
+    # One comparison, in which the bits of anything below the range wrap round to lie above it.
+    low, high = bits_of(1 / _PRODUCT_RANGE), bits_of(_PRODUCT_RANGE)
+    extreme = ops.float_bits(larger) + (2**63 - low) > high - low - 2**63
 
     def take_logs(state: tuple[Node, ...]) -> tuple[Node, ...]:
         _, total, first, second = state
@@ -130,10 +133,10 @@ class Scope:
             self.fill(target, source.read)
 
     def _store(self, node: Node) -> None:
-        if node.op in WHOLE_ARRAY_OPS:
+        if node.op in triangular.EMITTERS:
+            self.stored[node] = triangular.EMITTERS[node.op](self, node)
+        elif node.op in WHOLE_ARRAY_OPS:
             self._results[node] = whole_arrays.EMITTERS[node.op](self, node, *map(self.storage, node.args))
-            if node.op in ("cholesky", "solve_lower"):
-                self.stored[node] = self._results[node][0]
         elif node.op == "item":
             self.stored[node] = self._results[node.args[0]][node.detail]
         elif node.size <= SMALL:

@@ -37,9 +37,13 @@ class Target:
     features: str = ""
 
     @property
+    def has_avx512(self) -> bool:
+        return "+avx512f" in self.features
+
+    @property
     def vector_lanes(self) -> int:
         """The doubles that one register holds."""
-        return 8 if "+avx512f" in self.features else 4 if "+avx" in self.features else 2
+        return 8 if self.has_avx512 else 4 if "+avx" in self.features else 2
 
     @property
     def register_doubles(self) -> int:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from sievewalk.graph import Array, Node, Shape, loops, variable
 from sievewalk.graph.node import without_repeats
+from sievewalk.native import avx512
 from sievewalk.native.assembly import Block, Function, Value
 from sievewalk.native.functions import VECTOR_FUNCTIONS
 from sievewalk.native.instructions import INSTRUCTIONS, lane_by_lane
@@ -55,9 +56,11 @@ class Module:
     """The emitter of one function."""
 
     def __init__(self, lanes: int, target: Target | None = None) -> None:
-        self.lanes = lanes
+        self.lanes, self.target = lanes, target or host()
+        self._instructions = INSTRUCTIONS | (avx512.INSTRUCTIONS if self.target.has_avx512 else {})
+        self._recipes = VECTOR_FUNCTIONS | (avx512.VECTOR_FUNCTIONS if self.target.has_avx512 else {})
         # Enough sums in progress to keep the multipliers busy, in at most half of the registers.
-        self.tile_height = min(8, max(2, (target or host()).register_doubles // (2 * lanes)))
+        self.tile_height = min(8, max(2, self.target.register_doubles // (2 * lanes)))
         self.data: list[Array] = []
         self.callbacks: list[CallbackSite] = []
         self.scratch_entries = self._scratch_in_use = self._inlined = self._first_data = 0
@@ -163,16 +166,16 @@ class Module:
         return [each.read(()) for each in scope.run([results] if isinstance(results, Node) else results)]
 
     def elementwise(self, op: str, values: Sequence[Value], detail: str | None = None) -> Value:
-        if op in INSTRUCTIONS:
-            return INSTRUCTIONS[op](self.code, *values)
-        routine = None if detail == "lanewise" else VECTOR_FUNCTIONS.get(op)
+        if op in self._instructions:
+            return self._instructions[op](self.code, *values)
+        routine = None if detail == "lanewise" else self._recipes.get(op)
         block, key = self.code.innermost(*values), (op, detail, *values)
         if key not in block.known:
             if routine and block.repeats >= _LEAST_REPEATS_TO_INLINE and self._inlined < _MOST_INLINED:
                 self._inlined += 1
                 block.known[key] = self.inline(routine, values)[0]
             else:
-                callee = _routine(op, len(values), routine, self.lanes)
+                callee = _routine(op, len(values), routine, self.lanes, self.target)
                 self._routines[callee.name] = callee
                 block.known[key] = self.code.call(callee.name, float, False, *map(self.code.widen, values))
         result: Value = block.known[key]
@@ -180,8 +183,8 @@ class Module:
 
 
 @functools.cache
-def _routine(op: str, arity: int, recipe: Callable[..., Node] | None, lanes: int) -> Source:
-    module = Module(lanes)
+def _routine(op: str, arity: int, recipe: Callable[..., Node] | None, lanes: int, target: Target) -> Source:
+    module = Module(lanes, target)
     code = module.code
     parameters = [Value(f"%x{number}", float, False, code.root) for number in range(arity)]
     result = module.inline(recipe, parameters)[0] if recipe else lane_by_lane(code, op, *parameters)

@@ -94,7 +94,7 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
         latest = max([ready[arg] for arg in node.args], default=0)
         ready[node] = latest + (node.op in WHOLE_ARRAY_OPS or accumulates(node))
     stages = [Stage() for _ in range(max(ready.values(), default=0) + 1)]
-    wanted = set(roots).union(*(node.args for node in ordered if node.op in WHOLE_ARRAY_OPS))
+    wanted = set(roots).union(*(_stored_arguments(node) for node in ordered if node.op in WHOLE_ARRAY_OPS))
     uses: dict[Node, set[_Use]] = defaultdict(set)
     depths: dict[Node, int] = defaultdict(int)
 
@@ -109,6 +109,8 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
             continue
         if node.op in WHOLE_ARRAY_OPS or node.op == "item":
             stages[stage].nodes.append(node)
+            for arg in node.args[len(_stored_arguments(node)) :]:
+                uses[arg].add(_whole(arg.shape, node, node))
         elif accumulates(node):
             for job in _passes_of(node):
                 add_pass(job, stage - 1)
@@ -131,6 +133,12 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
     for each in stages:
         each.nodes.reverse()
     return stages
+
+
+def _stored_arguments(node: Node) -> tuple[Node, ...]:
+    """Triangular algebra reads each entry of its last argument once, so that one can be computed as needed."""
+    fused = node.op in ("cholesky", "solve_lower") and node.shape[0] > SMALL
+    return node.args[:-1] if fused else node.args
 
 
 def _passes_of(node: Node) -> list[Job]:

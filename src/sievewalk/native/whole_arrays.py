@@ -1,4 +1,4 @@
-"""Emitters for the ops that take and give whole arrays: loops, callbacks and triangular algebra."""
+"""Emitters for the ops that take and give whole arrays: loops and callbacks."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from sievewalk.graph import Node, loops
 from sievewalk.graph.node import intern
-from sievewalk.native.assembly import Block, Function, Position, Value
+from sievewalk.native.assembly import Block, Position, Value
 from sievewalk.native.schedule import SMALL
-from sievewalk.native.storage import Buffer, Index, Registers, Storage
+from sievewalk.native.storage import Buffer, Registers, Storage
 
 if TYPE_CHECKING:
     from sievewalk.native.lowering import Scope
@@ -114,63 +114,4 @@ def _callback(scope: Scope, node: Node, enabled: Storage, *inputs: Storage) -> S
     return buffers[len(inputs) :]
 
 
-def _less_inner_product(
-    code: Function,
-    block: Block,
-    start: Value,
-    length: Position,
-    factors: Callable[[Block, Position], list[Value]],
-) -> Value:
-    total = code.cell(float)
-    total.set(block, start)
-    with code.loop(block, length) as (inner, position):
-        left, right = factors(inner, position)
-        negated = code.pure(f"fneg {code.typed(left)}", float, left.uniform, left)
-        total.set(inner, code.intrinsic("fmuladd", negated, right, total.get(inner)))
-    return total.get(block)
-
-
-def _cholesky(scope: Scope, node: Node, matrix: Storage) -> Sequence[Storage]:
-    """Column by column, as in Golub and Van Loan (2013), "Matrix Computations", section 4.2.5."""
-    code, factor, size = scope.code, scope.buffer(node), node.shape[0]
-    scope.fill(factor, lambda index: code.literal(0.0))
-
-    def remainder(block: Block, row: Position, column: Position) -> Value:
-        def factors(inner: Block, position: Position) -> list[Value]:
-            return [factor.get(inner, (row, position)), factor.get(inner, (column, position))]
-
-        return _less_inner_product(code, block, matrix.read((row, column)), column, factors)
-
-    with code.loop(scope.block, size) as (outer, column):
-        scale = code.binary(
-            "fdiv", code.literal(1.0), code.intrinsic("sqrt", remainder(outer, column, column))
-        )
-        with code.loop(outer, code.weighted_sum(size, [-1], [column])) as (inner, below):
-            row = code.weighted_sum(0, [1, 1], [column, below])
-            factor.set(inner, (row, column), code.binary("fmul", remainder(inner, row, column), scale))
-    return [factor.settled(scope.block)]
-
-
-def _solve_lower(scope: Scope, node: Node, lower: Storage, right: Storage) -> Sequence[Storage]:
-    """Forward substitution."""
-    code, solution = scope.code, scope.buffer(node)
-    with (
-        code.loop(scope.block, node.shape[0]) as (outer, row),
-        code.loop(outer, node.shape[1]) as (block, column),
-    ):
-        place: Index = (row, column)
-
-        def factors(inner: Block, position: Position) -> list[Value]:
-            return [lower.read((row, position)), solution.get(inner, (position, column))]
-
-        rest = _less_inner_product(code, block, right.read(place), row, factors)
-        solution.set(block, place, code.binary("fdiv", rest, lower.read((row, row))))
-    return [solution.settled(scope.block)]
-
-
-EMITTERS: dict[str, Callable[..., Sequence[Storage]]] = {
-    "loop": _loop,
-    "callback": _callback,
-    "cholesky": _cholesky,
-    "solve_lower": _solve_lower,
-}
+EMITTERS: dict[str, Callable[..., Sequence[Storage]]] = {"loop": _loop, "callback": _callback}
