@@ -99,6 +99,17 @@ def _mixture(rng, count):
     return {"labels": labels, "x": rng.normal(CENTRES[labels], 2), "shares": shares}
 
 
+def _latent_series_kernel(x, y, tau):
+    steps = np.diff(x, prepend=0) / tau
+    return 5 * np.log(tau) - 6 * tau - np.sum(steps**2 / 2 + np.log(tau)) + np.sum(y - x - np.exp(y - x))
+
+
+def _latent_series(rng, count):
+    tau = rng.gamma(6, 1 / 6, count)
+    x = np.cumsum(rng.normal(0, tau[:, None], (count, 20)), axis=1)
+    return {"x": x, "y": x + np.log(rng.exponential(size=x.shape)), "tau": tau}
+
+
 def _disc(rng, count):
     radius, angle = np.sqrt(rng.random(count)), rng.uniform(0, 2 * np.pi, count)
     return {"x": radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])}
@@ -114,6 +125,9 @@ normal = Law(
 series = Law(
     sw.Model(lambda x: -0.51 * x[0] ** 2 / 2 - np.sum((x[1:] - 0.7 * x[:-1]) ** 2) / 2, x=sw.Real(12)),
     _series,
+)
+latent_series = Law(
+    sw.Model(_latent_series_kernel, x=sw.Real(20), y=sw.Real(20), tau=sw.Positive()), _latent_series
 )
 funnel = Law(
     sw.Model(_funnel_kernel, theta=sw.Real(40), mu=sw.Real(), tau=sw.Positive()), _funnel, chains=8000

@@ -7,13 +7,15 @@ from invariance import FALSE_ALARM, assert_invariant, invariance
 from scipy import stats
 
 import sievewalk as sw
-from sievewalk.run import hierarchy
+from sievewalk.run.hierarchy import Hierarchy
 from sievewalk.steps.block import Block
+from sievewalk.steps.curvature import Band, Rows
+from sievewalk.steps.frames import ConditionalFrame
 from sievewalk.steps.hamiltonian import Hamiltonian
 from sievewalk.steps.independence import FittedIndependence
-from sievewalk.steps.proposal import given_independence
+from sievewalk.steps.interweaving import Interwoven
 from sievewalk.steps.random_walk import Walk
-from sievewalk.steps.tailored import Tailored
+from sievewalk.steps.tailored import CrankNicolson, Tailored
 
 CONTINUOUS = ["skewed", "series", "funnel", "packed", "shaped", "disc", "two_modes"]
 
@@ -59,9 +61,9 @@ def test_fitted_independence(name):
 def test_fitted_independence_from_a_mixture():
     law = laws.skewed
     move = FittedIndependence(law.block(), law.survey, splitting=True)
-    move.adjust({"accepted": np.zeros(1)})
+    move.acceptance = 0.3
     move.learn(law.pilots.reshape(4, 500, -1))
-    assert len(move.components) > 1
+    assert len(move.mixture.components) > 1
     assert_invariant(law, [move])
 
 
@@ -70,14 +72,31 @@ def test_fitted_independence_from_a_mixture():
 )
 def test_tailored(name, group, width):
     law = getattr(laws, name)
-    assert_invariant(law, [Tailored(Block(law.posterior, law.numbers(group).reshape(-1, width)), law.survey)])
+    frame = ConditionalFrame(Block(law.posterior, law.numbers(group).reshape(-1, width)), Rows())
+    assert_invariant(law, [Tailored(frame, law.survey)])
+
+
+@pytest.mark.parametrize(("name", "reach"), [("series", 1), ("series", 3), ("two_modes", 1), ("normal", 1)])
+def test_crank_nicolson_whether_or_not_the_band_fits(name, reach):
+    law = getattr(laws, name)
+    assert_invariant(law, [CrankNicolson(ConditionalFrame(law.block(), Band(reach)), law.survey)])
+
+
+@pytest.mark.parametrize("name", ["funnel", "packed", "rows", "latent_series"])
+def test_a_level_and_the_hyperparameters_that_carry_it(name):
+    law = getattr(laws, name)
+    hierarchy = Hierarchy(law.posterior, law.numbers())
+    (level,) = hierarchy.levels
+    (frame,) = (ConditionalFrame(block, level.algebra) for block in level.blocks)
+    own = (CrankNicolson if name == "latent_series" else Tailored)(frame, law.survey)
+    assert_invariant(law, [own, FittedIndependence(Interwoven(hierarchy.above(level), [frame]), law.survey)])
 
 
 @pytest.mark.parametrize("kind", [Walk, Hamiltonian])
 @pytest.mark.parametrize("name", ["funnel", "packed", "rows"])
 def test_interwoven(name, kind):
     law = getattr(laws, name)
-    blocks = hierarchy.interwoven(*hierarchy.levels(law.posterior, law.numbers()), law.survey.modes[0].centre)
+    blocks = Hierarchy(law.posterior, law.numbers()).non_centred(law.survey.modes[0].centre)
     assert blocks
     assert_invariant(law, [kind(block, law.survey) for block in blocks])
 
@@ -120,13 +139,8 @@ def test_rejection_is_valid_whatever_the_bound(bound):
 )
 def test_given_proposals(rejecting, name, parameter, proposal):
     law = getattr(laws, name)
-    where = law.posterior, law.numbers(parameter), law.survey
-    moves = (
-        sw.Reject(parameter, proposal=proposal).moves(*where)
-        if rejecting
-        else given_independence(proposal, [parameter], *where)
-    )
-    assert_invariant(law, moves, sweeps=3 if rejecting else 12)
+    step = (sw.Reject if rejecting else sw.Independence)(parameter, proposal=proposal)
+    assert_invariant(law, law.moves(step), sweeps=3 if rejecting else 12)
 
 
 def test_enumeration_of_a_range_and_of_a_window():

@@ -1,28 +1,34 @@
 """The plans worth trying for parameters that no step names, the most promising first."""
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Iterator
 
 import numpy as np
 
 from sievewalk.graph import Array
 from sievewalk.graph.derivatives import NotDifferentiableError
-from sievewalk.run import hierarchy
+from sievewalk.run.hierarchy import Hierarchy
 from sievewalk.steps.base import Move
 from sievewalk.steps.block import Block
+from sievewalk.steps.curvature import Band
+from sievewalk.steps.frames import ConditionalFrame
 from sievewalk.steps.geometry import Survey
 from sievewalk.steps.gibbs import Gibbs
 from sievewalk.steps.hamiltonian import Hamiltonian
 from sievewalk.steps.independence import FittedIndependence
+from sievewalk.steps.interweaving import Interwoven
 from sievewalk.steps.partition import partition
 from sievewalk.steps.posterior import Posterior
 from sievewalk.steps.random_walk import Walk
 from sievewalk.steps.slice import SliceMove
-from sievewalk.steps.tailored import Tailored
+from sievewalk.steps.tailored import CrankNicolson, Tailored
 
 # Up to this many coordinates are better moved by slices or a walk than by gradients.
 _FEW = 3
 # Beyond this many, a fitted proposal is accepted only if the Laplace approximation is already close.
 _MOST_FITTED_BLIND = 50
+# More hyperparameters than this seldom mix well by carrying their groups alone.
+_MOST_CARRYING_ALONE = 8
 
 
 def candidates(posterior: Posterior, names: list[str], survey: Survey) -> Iterator[list[Move]]:
@@ -38,45 +44,60 @@ def candidates(posterior: Posterior, names: list[str], survey: Survey) -> Iterat
 
 def _continuous(posterior: Posterior, numbers: Array, survey: Survey) -> Iterator[list[Move]]:
     whole = Block(posterior, numbers[None])
-    levels, top = hierarchy.levels(posterior, numbers)
-    woven = hierarchy.interwoven(levels, top, survey.modes[0].centre)
+    if not posterior.kernel.compiled:  # a race would cost more calls than it could save
+        yield [FittedIndependence(whole, survey)]
+        return
+    hierarchy = Hierarchy(posterior, numbers)
 
     def jumps() -> list[Move]:
         """Only a proposal that knows all the modes gets their weights right."""
-        return [FittedIndependence(whole, survey)] if len(survey.modes) > 1 and not woven else []
+        # Climbs that end at different depths of a funnel have not found different modes.
+        funnel = hierarchy.levels and len(hierarchy.top)
+        modes = [mode for mode in survey.modes if mode.precision is not None or not funnel]
+        return [FittedIndependence(whole, survey)] if len(modes) > 1 else []
+
+    if hierarchy.levels:
+        with contextlib.suppress(NotDifferentiableError):
+            if len(hierarchy.top) <= _MOST_CARRYING_ALONE:
+                yield jumps() + _by_level(hierarchy, survey, centred=False)
+            if len(hierarchy.top):
+                yield jumps() + _by_level(hierarchy, survey, centred=True)
+    if len(numbers) <= _MOST_FITTED_BLIND or survey.modes[0].precision is not None:
+        yield [single := FittedIndependence(whole, survey)]
+        if (mixture := FittedIndependence(whole, survey, splitting=True)).room > single.room:
+            yield [mixture]
+    woven = hierarchy.non_centred(survey.modes[0].centre)
 
     def weaving() -> list[Move]:
         return [Walk(block, survey) if block.width <= _FEW else _smooth(block, survey) for block in woven]
 
-    def sweep(for_level: Callable[[hierarchy.Level], list[Move]]) -> list[Move]:
-        moves = [move for level in levels for move in for_level(level)]
-        return jumps() + moves + _top_moves(posterior, top, woven, survey) + weaving()
-
-    def tailored(level: hierarchy.Level) -> list[Move]:
-        try:
-            return (
-                [Tailored(block, survey) for block in level.blocks]
-                if level.independent
-                else by_gradient(level)
-            )
-        except NotDifferentiableError:
-            return [Walk(block, survey) for block in level.blocks]
-
-    def by_gradient(level: hierarchy.Level) -> list[Move]:
-        return [
-            _smooth(block, survey)
-            for block in (level.blocks if level.independent else [Block(posterior, level.numbers[None])])
-        ]
-
-    if woven or (levels and levels[0].independent):
-        yield sweep(tailored)
-    if not woven and (len(numbers) <= _MOST_FITTED_BLIND or survey.modes[0].precision is not None):
-        yield [single := FittedIndependence(whole, survey)]
-        if (mixture := FittedIndependence(whole, survey, splitting=True)).room > single.room:
-            yield [mixture]
     yield [*jumps(), _smooth(whole, survey), *weaving()]
-    if posterior.kernel.compiled:
-        yield jumps() + _slices(posterior, numbers, survey) + weaving()
+    yield jumps() + _slices(posterior, numbers, survey) + weaving()
+
+
+def _by_level(hierarchy: Hierarchy, survey: Survey, *, centred: bool) -> list[Move]:
+    """Each level moves in its frame, and is then carried by its hyperparameters, which may also move by themselves."""
+    moves: list[Move] = []
+    still = hierarchy.top
+    for level in hierarchy.levels:
+        frames = [ConditionalFrame(block, level.algebra) for block in level.blocks]
+        kind = CrankNicolson if isinstance(level.algebra, Band) else Tailored
+        moves += [kind(frame, survey) for frame in frames]
+        if 0 < len(above := hierarchy.above(level)) <= _MOST_FITTED_BLIND:
+            moves.append(FittedIndependence(Interwoven(above, frames), survey))
+            still = np.setdiff1d(still, above)
+    return moves + _top_moves(hierarchy.posterior, hierarchy.sets(hierarchy.top if centred else still), survey)
+
+
+def _top_moves(posterior: Posterior, sets: list[Array], survey: Survey) -> list[Move]:
+    """The sets move apart, as the terms of one are often far dearer."""
+    moves: list[Move] = []
+    for own in sets:
+        if len(own) <= _FEW:
+            moves += [move for each in own[:, None] for move in _slices(posterior, each, survey)]
+        else:
+            moves.append(_smooth(Block(posterior, own[None]), survey))
+    return moves
 
 
 def _smooth(block: Block, survey: Survey) -> Move:
@@ -88,18 +109,3 @@ def _smooth(block: Block, survey: Survey) -> Move:
 
 def _slices(posterior: Posterior, numbers: Array, survey: Survey) -> list[Move]:
     return [SliceMove(block, survey) for block in partition(posterior, numbers, jointly=False)]
-
-
-def _top_moves(
-    posterior: Posterior, top: Array, woven: list[hierarchy.Interwoven], survey: Survey
-) -> list[Move]:
-    """Each set of hyperparameters moves apart from the rest, whose terms are usually far dearer."""
-    sets = list({block.numbers.tobytes(): block.numbers[0] for block in woven}.values())
-    sets.append(np.setdiff1d(top, np.concatenate([top[:0], *sets])))
-    moves: list[Move] = []
-    for numbers in filter(len, sets):
-        if len(numbers) <= _FEW:
-            moves += [move for each in numbers[:, None] for move in _slices(posterior, each, survey)]
-        else:
-            moves.append(_smooth(Block(posterior, numbers[None]), survey))
-    return moves

@@ -1,86 +1,120 @@
 """Finds the levels of a hierarchical model in its graph, and the hyperparameters that each level hangs on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sievewalk.graph import Array
+from sievewalk.graph.dependence import Reach
 from sievewalk.graph.derivatives import NotDifferentiableError
 from sievewalk.graph.values import evaluate
 from sievewalk.steps.block import Block
-from sievewalk.steps.curvature import WIDEST_UNROLLED
+from sievewalk.steps.curvature import WIDEST_UNROLLED, Algebra, Band, Rows
+from sievewalk.steps.frames import PriorFrame
 from sievewalk.steps.interweaving import Interwoven
-from sievewalk.steps.partition import Neighbours, partition
+from sievewalk.steps.partition import Neighbours
 from sievewalk.steps.posterior import Piece, Posterior
 
-_FEWEST_MEMBERS = 4
+# The bottom level needs this many units. One above it needs more, or it does better among the hyperparameters.
+_FEWEST_MEMBERS, _FEWEST_UPPER_UNITS = 4, 8
 _MOST_INTERWOVEN = 6
 
 
 @dataclass
 class Level:
-    """Coordinates with few neighbours, and blocks that cover them. They are `independent` given the rest, or not."""
+    """Blocks that are independent given the rest: tables of small units, or one series."""
 
-    numbers: Array
     blocks: list[Block]
-    independent: bool
+    algebra: Algebra
+
+    @property
+    def numbers(self) -> Array:
+        return np.concatenate([block.numbers.ravel() for block in self.blocks])
 
 
-def levels(posterior: Posterior, numbers: Array) -> tuple[list[Level], Array]:
-    """The levels from the bottom up, and the coordinates that remain at the top."""
-    found = []
-    while len(numbers) >= _FEWEST_MEMBERS:
-        hubs = Neighbours(posterior, numbers).hubs()
-        members = numbers[~hubs]
-        if len(members) < max(_FEWEST_MEMBERS, hubs.sum() / 4):
-            break
-        graph = Neighbours(posterior, members)
-        tables = graph.components(WIDEST_UNROLLED)
-        if tables and sum(map(len, tables)) >= _FEWEST_MEMBERS - 1:
-            found.append(Level(members, [Block(posterior, table) for table in tables], independent=True))
-        elif len(members) > 2 * WIDEST_UNROLLED and graph.degrees.mean() < len(members) / 2 + 1:
-            found.append(Level(members, partition(posterior, members, jointly=True), independent=False))
-        else:
-            break
-        numbers = numbers[hubs]
-    return found, numbers
+class Hierarchy:
+    """The `levels` of some coordinates from the bottom up, and those that remain at the `top`."""
 
+    def __init__(self, posterior: Posterior, numbers: Array) -> None:
+        self.posterior = posterior
+        # A plate is a term with many entries. It gives the coordinates that all of them share, and the others.
+        self._plates: dict[Piece, tuple[Array, Array]] = {}
+        for piece in posterior.pieces_with(numbers):
+            reach = posterior.reaches[piece]
+            common = Reach(tuple(each for each in reach.local if each.size == each.shape[-1]), reach.wide)
+            shared = np.intersect1d(common.numbers(), numbers)
+            local = np.setdiff1d(np.intersect1d(posterior.involved[piece], numbers), shared)
+            if len(local) >= _FEWEST_MEMBERS and not piece.is_wall:
+                self._plates[piece] = shared, local
+        rest = np.setdiff1d(numbers, _union([shared for shared, _ in self._plates.values()]))
+        self.levels: list[Level] = []
+        while len(rest) >= _FEWEST_MEMBERS and (level := self._lowest_level(rest)):
+            self.levels.append(level)
+            rest = np.setdiff1d(rest, level.numbers)
+        self.top = np.setdiff1d(numbers, _union([level.numbers for level in self.levels]))
 
-def interwoven(found: list[Level], top: Array, point: Array) -> list[Interwoven]:
-    """A block for each set of top coordinates that shares terms with a level, if it works at the point."""
-    blocks = []
-    for level in found:
-        posterior = level.blocks[0].posterior
-        for hyperparameters, ties in _clusters(posterior, level.numbers, top):
-            members = np.intersect1d(
-                level.numbers, np.concatenate([posterior.involved[each] for each in ties])
-            )
-            tables = (
-                Neighbours(posterior, members, ties).components(WIDEST_UNROLLED) if len(members) > 1 else None
-            )
-            table = tables[0] if tables and len(tables) == 1 else members[:, None]
-            group = level.blocks[0] if len(level.blocks) == 1 else Block(posterior, members[None])
+    def _lowest_level(self, numbers: Array) -> Level | None:
+        """Those with few neighbours or, where groups are crossed, those of the largest parameter."""
+        largest = max((np.intersect1d(own, numbers) for own in self.posterior.numbers.values()), key=len)
+        fewest = _FEWEST_UPPER_UNITS if self.levels else _FEWEST_MEMBERS
+        for members in (numbers, numbers[~Neighbours(self.posterior, numbers).hubs()], largest):
+            if len(members) < fewest:
+                continue
+            graph = Neighbours(self.posterior, members)
+            if (tables := graph.components(WIDEST_UNROLLED)) and sum(map(len, tables)) >= fewest:
+                return Level([Block(self.posterior, table) for table in tables], Rows())
+            if len(members) > 2 * WIDEST_UNROLLED and (band := graph.band(WIDEST_UNROLLED)):
+                return Level([Block(self.posterior, band[0][None])], Band(band[1]))
+        return None
+
+    def above(self, level: Level) -> Array:
+        """The top coordinates that share a term with the level."""
+        pieces = self.posterior.pieces_with(level.numbers)
+        return np.intersect1d(self.top, _union([self.posterior.involved[piece] for piece in pieces]))
+
+    def sets(self, numbers: Array) -> list[Array]:
+        """Top coordinates, split by the group that they govern."""
+        sets = [np.intersect1d(numbers, above) for above, _, _ in self._clusters()]
+        return [each for each in [*sets, np.setdiff1d(numbers, _union(sets))] if len(each)]
+
+    def non_centred(self, point: Array) -> list[Interwoven]:
+        """A block for each set of hyperparameters, which carries a group in its prior's frame, if that works here."""
+        posterior, blocks = self.posterior, []
+        given = {posterior.free[name]: point[at] for name, at in posterior.numbers.items()}
+        for hyperparameters, members, ties in self._clusters():
+            tables = Neighbours(posterior, members, ties).components(WIDEST_UNROLLED)
+            group = Block(posterior, tables[0] if tables and len(tables) == 1 else members[:, None])
             try:
-                block = Interwoven(hyperparameters, table, group, ties)
+                frame = PriorFrame(group, ties)
             except NotDifferentiableError:
                 continue
-            given = {posterior.free[name]: point[at] for name, at in posterior.numbers.items()}
-            if len(members) >= _FEWEST_MEMBERS and np.isfinite(evaluate([block.log_volume], given)[0]):
-                blocks.append(block)
-    return blocks[:_MOST_INTERWOVEN]
+            if np.isfinite(evaluate([frame.log_volume], given)[0]):
+                blocks.append(Interwoven(hyperparameters, [frame]))
+        return blocks[:_MOST_INTERWOVEN]
+
+    def _ties(self) -> Iterator[tuple[Piece, Array, Array]]:
+        """The terms that tie a group to hyperparameters, each with both."""
+        for piece, involved in self.posterior.involved.items():
+            touched = (np.intersect1d(level.numbers, involved) for level in self.levels)
+            if (members := next(filter(len, touched), None)) is not None:
+                yield piece, np.intersect1d(self.top, involved), members
+            elif piece in self._plates:
+                yield piece, *self._plates[piece]
+
+    def _clusters(self) -> Iterator[tuple[Array, Array, list[Piece]]]:
+        """Ties, gathered where they share hyperparameters."""
+        clusters: list[tuple[Array, Array, list[Piece]]] = []
+        for piece, above, below in self._ties():
+            if len(above) and not piece.is_wall:
+                joined = [each for each in clusters if np.isin(each[0], above).any()]
+                clusters = [each for each in clusters if not np.isin(each[0], above).any()]
+                aboves, belows, pieces = zip(*joined, (above, below, [piece]), strict=True)
+                clusters.append((_union(aboves), _union(belows), [each for own in pieces for each in own]))
+        for above, below, ties in clusters:
+            if len(members := np.setdiff1d(below, above)) >= _FEWEST_MEMBERS:
+                yield above, members, ties
 
 
-def _clusters(posterior: Posterior, members: Array, top: Array) -> Iterator[tuple[Array, list[Piece]]]:
-    """The terms that involve both members and top coordinates, gathered where they share top coordinates."""
-    clusters: list[tuple[set[int], list[Piece]]] = []
-    at_top = posterior.mask(top)
-    for piece in posterior.pieces_with(members):
-        involved = posterior.involved[piece]
-        if (own := set(involved[at_top[involved]].tolist())) and not piece.is_wall:
-            joined = [each for each in clusters if each[0] & own]
-            clusters = [each for each in clusters if not each[0] & own]
-            clusters.append(
-                (own.union(*(each[0] for each in joined)), [*(p for each in joined for p in each[1]), piece])
-            )
-    return ((np.array(sorted(numbers)), pieces) for numbers, pieces in clusters)
+def _union(sets: Sequence[Array]) -> Array:
+    return np.unique(np.concatenate([np.zeros(0, int), *sets]))

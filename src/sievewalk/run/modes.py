@@ -5,7 +5,7 @@ import numpy as np
 from sievewalk.graph import Array
 from sievewalk.run.climb import climb
 from sievewalk.run.evaluator import Evaluator
-from sievewalk.steps.geometry import WIDEST_DENSE, Mode
+from sievewalk.steps.geometry import WIDEST_DENSE, Mode, inverse_factor
 
 _ROUNDS, _ITERATIONS = 5, 40
 _MOST_PROBED, _FEW_PROBED = 2000, 48
@@ -51,7 +51,7 @@ def _climb_all(evaluator: Evaluator, starts: Array) -> tuple[list[Array], Array,
             if not unfinished.any() or (size > _MOST_PROBED and number > 1):
                 break
             if size <= _FEW_PROBED and (precision := _precision(evaluator, points[best], scales)) is not None:
-                factor = scales[:, None] * np.linalg.cholesky(np.linalg.inv(precision))
+                factor = scales[:, None] * inverse_factor(precision)
         path, heights[unfinished], stopped = climb(
             lambda trials, units=scales: evaluator.with_gradients(trials, units),  # type: ignore[misc]
             points[unfinished],

@@ -1,5 +1,6 @@
 """Gives every parameter a move: tries candidates in warm-up, and keeps the most effective for its work."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from sievewalk.steps.posterior import Posterior
 _FIRST_TRIAL = 8 * FIRST_WINDOW
 # Another candidate is worth trying only if it could be this many times better, and if drawing the usual
 # sample with the best so far would be more work than compiling it.
-_WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.5, 20_000, 2e9, 5e6
+_WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.0, 10_000, 3e9, 1e7
 
 
 def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step, Array]], list[str]]:
@@ -53,31 +54,39 @@ def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: lis
     if not left:
         return Warmup(Chains(run, next(options()), survey.starts))
     trials: list[Warmup] = []
-    compiling = _COMPILING + _COMPILING_A_NODE * len(ancestry([run.posterior.density]))
+    nodes = len(ancestry([run.posterior.density]))
     for moves in options():
-        best = max(trials, key=_merit, default=None)
-        if best and best.settled and not best.doubted:
-            if best.efficiency * compiling > _USUAL_ESS:
-                break
-            ceiling = 1 / sum(move.work * move.repeats for move in moves)  # if every sweep gave a fresh draw
-            if ceiling < _WORTHWHILE_GAIN * best.efficiency:
-                continue
+        compiling = _COMPILING + _COMPILING_A_NODE * nodes * len(moves)
+        best, budget = max(trials, key=_merit, default=None), _remaining_work(trials)
+        # The ceiling is the work if every sweep gave a fresh draw.
+        ceiling = _USUAL_ESS * sum(move.work * move.repeats for move in moves)
+        if budget < compiling or budget < _WORTHWHILE_GAIN * ceiling:
+            continue
+        start = survey.starts
+        if best and best.mixed:
+            start = best.chains.points
             for move in moves:
                 move.learn(best.draws)
-        trials.append(
-            trial := Warmup(
-                Chains(run, moves, best.chains.points if best and best.settled else survey.starts)
-            )
-        )
-        while not trial.settled and (trial.window < _FIRST_TRIAL or trial.spent < compiling / 4):
+        trials.append(trial := Warmup(Chains(run, moves, start)))
+        while not (trial.settled or trial.exhausted or trial.spent > budget / 4):
+            if trial.window >= _FIRST_TRIAL and trial.spent > compiling / 4 and not trial.mixed:
+                break
             trial.extend()
-    # One that has not settled goes on until it has had as much work as one that has.
+        if _remaining_work(trials) < _COMPILING:
+            break
+    # One that has not settled goes on until it has had a fair share of what the best would still need.
     while waiting := [trial for trial in trials if not (trial.settled or trial.exhausted)]:
         trial = min(waiting, key=lambda trial: trial.spent)
-        if any(other.settled and not other.doubted and other.spent < 2 * trial.spent for other in trials):
+        if trial.spent > _remaining_work(trials) / 8:
             break
         trial.extend()
     return max(trials, key=_merit)
+
+
+def _remaining_work(trials: list[Warmup]) -> float:
+    """Of drawing the usual sample with the best trial that can be trusted."""
+    trusted = [trial for trial in trials if trial.settled and not trial.doubted and trial.efficiency]
+    return min((_USUAL_ESS / trial.efficiency for trial in trusted), default=math.inf)
 
 
 def _merit(trial: Warmup) -> tuple[bool, bool, float, float]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, loops, ops, variable
-from sievewalk.graph.node import broadcast
+from sievewalk.graph.node import ancestry, broadcast
 from sievewalk.graph.random import Stream
 from sievewalk.steps.base import Move, Nodes
 from sievewalk.steps.chain import Chain
@@ -42,7 +42,8 @@ class Sweep:
         width = 2 * posterior.size
         self.capacity = max(1, _RECORD_ENTRIES // width, min(_FEWEST_ROWS, _MOST_RECORD_ENTRIES // width))
         self.settings = [
-            {name: variable(np.shape(each), float) for name, each in move.settings.items()} for move in moves
+            {name: variable(np.shape(each), float) for name, each in move.settings.items()} | {**move.variables}
+            for move in moves
         ]
         state, words, counts = variable((int(ends[-1]),)), variable((4,), int), variable((3,), int)
         first_sweep, rows, thin = counts
@@ -97,11 +98,12 @@ _State = tuple[dict[str, Node], list[Node], tuple[Node, ...]]
 
 
 def _lasting_parts(posterior: Posterior, moves: Sequence[Move]) -> list[Node]:
-    """The densities that are worth carrying over: every move that changes one also keeps it up to date."""
-    lasting = []
+    """The densities that are worth carrying over: every move that changes one keeps it up to date, and
+    tuning cannot change it."""
+    lasting, tuned = [], {node for move in moves for node in move.variables.values()}
     for part in dict.fromkeys(part for move in moves if move.uses_density for part in move.block.parts):
         names = set(posterior.names_in(part))
-        if all(
+        if tuned.isdisjoint(ancestry([part])) and all(
             move.uses_density and part in move.block.parts
             for move in moves
             if names & set(move.block.written)

@@ -30,11 +30,14 @@ class Warmup:
         self.doubted = False
 
     @property
-    def settled(self) -> bool:
+    def mixed(self) -> bool:
         enough = max(_SETTLED_ESS, _SETTLED_ESS_A_CHAIN * self.chains.count)
         recorded = self.draws.shape[0] * self.draws.shape[1]
-        content = all(move.content for move in self.chains.moves)
-        return content and self.window > FIRST_WINDOW and self.ess >= min(enough, recorded / 3)
+        return self.window > FIRST_WINDOW and self.ess >= min(enough, recorded / 3)
+
+    @property
+    def settled(self) -> bool:
+        return self.mixed and all(move.content for move in self.chains.moves)
 
     @property
     def exhausted(self) -> bool:
@@ -44,11 +47,11 @@ class Warmup:
 
     @property
     def thin(self) -> int:
-        """Leaves kept draws nearly independent, and loses few effective draws."""
+        """Leaves kept draws nearly independent, and loses few effective draws. Odd, as some moves change sides."""
         sweeps_a_draw = (
             self.chains.count * self.window / max(self.ess, _SETTLED_ESS_A_CHAIN * self.chains.count)
         )
-        return max(1, int(sweeps_a_draw / 2))
+        return int(sweeps_a_draw / 4) * 2 + 1
 
     def extend(self, sweeps: int | None = None) -> None:
         """Run one more window, by default twice as long as the last."""
@@ -66,7 +69,7 @@ class Warmup:
             move.doubt(rates) for move, rates in zip(chains.moves, chains.rates(), strict=True)
         )
         for move in chains.moves:
-            move.learn(self.draws if self.settled else self.draws[:, self.draws.shape[1] // 3 :])
+            move.learn(self.draws if self.mixed else self.draws[:, self.draws.shape[1] // 3 :])
 
     def run(self, sweeps: int | None) -> None:
         """Warm up for exactly so many sweeps, or else until the chains settle."""

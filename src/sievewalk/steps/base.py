@@ -33,6 +33,7 @@ class Move(ABC):
     def __init__(self, block: Block) -> None:
         self.block = block
         self.settings: dict[str, Array] = {}
+        self.variables: Nodes = {}  # for any settings that the blocks of other moves also refer to
         self.faults: dict[str, str] = {}  # the tallies that must stay at zero, and the error for each
 
     @abstractmethod

@@ -70,6 +70,10 @@ class Block:
         flat = arrays.flatten([position[name] for name in self.names])
         return arrays.gather(flat, [places if self._turn is None else places[self._turn][None]])
 
+    def among(self, draws: Array) -> Array:
+        """From (chain, draw, all free coordinates) to (draw, unit, width)."""
+        return np.take(draws.reshape(-1, draws.shape[2]), self.numbers, axis=1)
+
     def write(self, position: Position, values: Node) -> dict[str, Node]:
         new = dict(position)
         for name in self.names:
@@ -105,6 +109,18 @@ class Block:
         groups = [[piece for piece in self.pieces if (piece in own) is side] for side in (True, False)]
         return [combine(group) if self.shape[0] == 1 else self._by_unit(group) for group in groups if group]
 
+    @property
+    def owns_its_pieces(self) -> bool:
+        """Whether `parts` add up to the whole of the pieces, leaving out no entry that involves no unit."""
+        return self.shape[0] == 1 or all((self._owners(piece) != NONE).all() for piece in self.pieces)
+
+    def _owners(self, piece: Piece) -> Array:
+        """The unit that each entry involves."""
+        owners = np.array(NONE)
+        for lists in self.posterior.reaches[piece].local:
+            owners = np.maximum(owners, self._slots[lists].max(axis=-1) // self.width)
+        return owners
+
     def _by_unit(self, pieces: list[Piece]) -> Node:
         terms = self._shares([piece for piece in pieces if not piece.is_wall])
         walls = self._shares([piece for piece in pieces if piece.is_wall])
@@ -115,10 +131,7 @@ class Block:
         total = broadcast(0.0, (self.units,))
         small: list[tuple[Node, Node]] = []
         for piece in pieces:
-            owners = np.array(NONE)
-            for lists in self.posterior.reaches[piece].local:
-                owners = np.maximum(owners, self._slots[lists].max(axis=-1) // self.width)
-            entries = ops.cast(piece.entries, float)
+            owners, entries = self._owners(piece), ops.cast(piece.entries, float)
             if owners.size == 1:
                 entries, owners = ops.cast(piece.total, float), owners.reshape(())
             elif (owners == NONE).any():

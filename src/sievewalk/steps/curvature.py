@@ -1,64 +1,170 @@
-"""Each unit's small matrix of second derivatives, factored and solved inside native code.
+"""Sparse matrices of second derivatives, found, factored and solved inside native code.
 
-A matrix is a list of lists of nodes, each with one entry a unit, so what all units share is computed once.
+Vectors and matrices are lists of nodes, so that what many units or entries share is computed only once.
+A factor G is lower triangular, and G G' is the matrix.
 """
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from typing import TypeAlias
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, ops
+from sievewalk.graph import Array, Node, arrays, constant, loops, ops
 from sievewalk.graph.derivatives import gradient, pull_back
 from sievewalk.graph.node import broadcast
 
-Triangle: TypeAlias = list[list[Node]]  # row i has i + 1 entries
+Vector: TypeAlias = list[Node]
+Matrix: TypeAlias = list[list[Node]]
 WIDEST_UNROLLED = 8
 
 
-def slope_and_curvature(cost: Node, values: Node) -> tuple[list[Node], Triangle]:
-    """The derivatives in a variable of shape (unit, width). If units interact, each gets its rows' sums."""
-    (slope,) = gradient(cost, [values])
-    width = values.shape[1]
-    rows = [pull_back([(slope, broadcast(axis, values.shape))], [values])[0] for axis in np.eye(width)]
-    return columns(slope), [columns(row)[: number + 1] for number, row in enumerate(rows)]
+class Algebra(ABC):
+    """For values of shape (unit, width)."""
+
+    @abstractmethod
+    def split(self, values: Node) -> Vector: ...
+
+    @abstractmethod
+    def join(self, vector: Vector) -> Node: ...
+
+    @abstractmethod
+    def by_unit(self, entries: Node) -> Node:
+        """From something shaped like a part of a vector to its sum for each unit."""
+
+    @abstractmethod
+    def second_derivatives(self, slope: Node, values: Node) -> Matrix:
+        """Entries that fall outside the pattern are added to others in their row."""
+
+    @abstractmethod
+    def cholesky(self, matrix: Matrix) -> Matrix: ...
+
+    @abstractmethod
+    def solve(self, factor: Matrix, vector: Vector) -> Vector: ...
+
+    @abstractmethod
+    def solve_transposed(self, factor: Matrix, vector: Vector) -> Vector: ...
+
+    @abstractmethod
+    def times_transposed(self, factor: Matrix, vector: Vector) -> Vector: ...
+
+    def derivatives(self, cost: Node, values: Node) -> tuple[Vector, Matrix]:
+        (slope,) = gradient(cost, [values])
+        return self.split(slope), self.second_derivatives(slope, values)
+
+    def dot(self, first: Vector, second: Vector) -> Node:
+        return self.by_unit(_dot(first, second))
 
 
-def columns(values: Node) -> list[Node]:
-    return [values[:, column] for column in range(values.shape[1])]
+def _dot(first: Vector, second: Vector) -> Node:
+    return sum((a * b for a, b in zip(first, second, strict=False)), constant(0.0))
 
 
-def from_columns(vector: Sequence[Node]) -> Node:
-    return vector[0][:, None] if len(vector) == 1 else arrays.stack(vector, axis=1)
+def _times_hessian(slope: Node, values: Node, direction: Array) -> Node:
+    return pull_back([(slope, broadcast(direction, values.shape))], [values])[0]
 
 
-def cholesky(matrix: Triangle) -> Triangle:
-    factor: Triangle = []
-    for entries in matrix:
-        row = solve(factor, entries[:-1])
-        factor.append([*row, ops.sqrt(entries[-1] - sum(each * each for each in row))])
-    return factor
+class Rows(Algebra):
+    """A small full matrix for each unit. Row i is a list of i + 1 nodes, each with one entry a unit."""
+
+    def split(self, values: Node) -> Vector:
+        return [values[:, column] for column in range(values.shape[1])]
+
+    def join(self, vector: Vector) -> Node:
+        return vector[0][:, None] if len(vector) == 1 else arrays.stack(vector, axis=1)
+
+    def by_unit(self, entries: Node) -> Node:
+        return entries
+
+    def second_derivatives(self, slope: Node, values: Node) -> Matrix:
+        rows = [self.split(_times_hessian(slope, values, axis)) for axis in np.eye(values.shape[1])]
+        return [row[: number + 1] for number, row in enumerate(rows)]
+
+    def cholesky(self, matrix: Matrix) -> Matrix:
+        factor: Matrix = []
+        for entries in matrix:
+            row = self.solve(factor, entries[:-1])
+            factor.append([*row, ops.sqrt(entries[-1] - _dot(row, row))])
+        return factor
+
+    def solve(self, factor: Matrix, vector: Vector) -> Vector:
+        solution: Vector = []
+        for row, entry in zip(factor, vector, strict=True):
+            solution.append((entry - _dot(row, solution)) * (1 / row[-1]))
+        return solution
+
+    def solve_transposed(self, factor: Matrix, vector: Vector) -> Vector:
+        return self.solve([column[::-1] for column in _columns(factor)[::-1]], vector[::-1])[::-1]
+
+    def times_transposed(self, factor: Matrix, vector: Vector) -> Vector:
+        return [_dot(column, vector[at:]) for at, column in enumerate(_columns(factor))]
 
 
-def solve(factor: Triangle, vector: Sequence[Node]) -> list[Node]:
-    solution: list[Node] = []
-    for row, entry in zip(factor, vector, strict=True):
-        solution.append((entry - sum(a * b for a, b in zip(row, solution, strict=False))) * (1 / row[-1]))
-    return solution
+def _columns(factor: Matrix) -> Matrix:
+    return [[row[at] for row in factor[at:]] for at in range(len(factor))]
 
 
-def solve_transposed(factor: Triangle, vector: Sequence[Node]) -> list[Node]:
-    width = len(factor)
-    flipped = [[factor[row][column] for row in range(width - 1, column - 1, -1)] for column in range(width)]
-    return solve(flipped[::-1], vector[::-1])[::-1]
+class Band(Algebra):
+    """One long unit, in which each entry interacts with `reach` on either side: Rue (2001).
+
+    A matrix is one list of diagonals, the main one last, each with an entry a row. In a factor, the others are
+    divided by the main one's entry in their column, which keeps square roots out of the recursions.
+    """
+
+    def __init__(self, reach: int) -> None:
+        self.reach = reach
+
+    def split(self, values: Node) -> Vector:
+        return [values[0]]
+
+    def join(self, vector: Vector) -> Node:
+        return vector[0][None]
+
+    def by_unit(self, entries: Node) -> Node:
+        return arrays.total(entries)[None]
+
+    def second_derivatives(self, slope: Node, values: Node) -> Matrix:
+        """Columns that share no row are probed together: Curtis, Powell and Reid (1974)."""
+        rows, period = np.arange(values.size), 2 * self.reach + 1
+        probes = [_times_hessian(slope, values, 1.0 * (rows % period == at))[0] for at in range(period)]
+        return [[arrays.stack(probes)[(rows - lag) % period, rows] for lag in range(self.reach, -1, -1)]]
+
+    def cholesky(self, matrix: Matrix) -> Matrix:
+        def row(number: Node, earlier: Matrix) -> tuple[Matrix, Vector]:
+            """Each of the rows before ends with the reciprocal of its pivot."""
+            *entries, pivot = (diagonal[number] for diagonal in matrix[0])
+            scaled: Vector = []
+            for entry, before in zip(entries, earlier, strict=True):
+                scaled.append(entry - _dot(scaled, before[self.reach - len(scaled) : -1]))
+            own = [entry * before[-1] for entry, before in zip(scaled, earlier, strict=True)]
+            pivot = pivot - _dot(own, scaled)
+            return [*earlier[1:], [*own, 1 / pivot]], [*own, pivot]
+
+        blank = [[constant(0.0)] * (self.reach + 1)] * self.reach
+        *others, pivots = loops.scan(row, blank, matrix[0][0].size)[1]
+        return [[*others, ops.sqrt(pivots)]]
+
+    def solve(self, factor: Matrix, vector: Vector) -> Vector:
+        *others, main = factor[0]
+        return [self._substitute(others, vector[0]) * (1 / main)]
+
+    def solve_transposed(self, factor: Matrix, vector: Vector) -> Vector:
+        *others, main = factor[0]
+        mirrored = [_ahead(diagonal, self.reach - at)[::-1] for at, diagonal in enumerate(others)]
+        return [self._substitute(mirrored, (vector[0] * (1 / main))[::-1])[::-1]]
+
+    def times_transposed(self, factor: Matrix, vector: Vector) -> Vector:
+        *others, main = factor[0]
+        later = (_ahead(diagonal * vector[0], self.reach - at) for at, diagonal in enumerate(others))
+        return [main * sum(later, vector[0])]
+
+    def _substitute(self, diagonals: Vector, right: Node) -> Node:
+        def row(number: Node, earlier: Vector) -> tuple[Vector, Node]:
+            entry = right[number] - _dot([diagonal[number] for diagonal in diagonals], earlier)
+            return [*earlier[1:], entry], entry
+
+        return loops.scan(row, [constant(0.0)] * self.reach, right.size)[1]
 
 
-def times_transposed(factor: Triangle, vector: Sequence[Node]) -> list[Node]:
-    width = len(factor)
-    return [
-        sum(
-            (factor[row][column] * vector[row] for row in range(column + 1, width)),
-            factor[column][column] * vector[column],
-        )
-        for column in range(width)
-    ]
+def _ahead(entries: Node, lag: int) -> Node:
+    """Each entry's successor at this lag. The ends wrap round, to where a diagonal holds zeros."""
+    return entries[np.roll(np.arange(entries.size), -lag)]

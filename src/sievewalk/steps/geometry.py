@@ -92,6 +92,12 @@ def _trust(estimate: Array, by_fold: Array) -> float:
     return max(0.0, 1 - float(by_fold.var(axis=1, ddof=1).sum()) / _FOLDS / signal) if signal > 0 else 0.0
 
 
+def inverse_factor(precision: Array) -> Array:
+    """The lower Cholesky factor of the inverse, found without it, as rounding may leave that indefinite."""
+    upper = np.linalg.cholesky(precision[..., ::-1, ::-1])[..., ::-1, ::-1]
+    return np.linalg.inv(upper).swapaxes(-1, -2)
+
+
 def stretch(factor: Node, vectors: Node, *, transposed: bool = False) -> Node:
     """Each unit's factor times its vector."""
     if factor.ndim == vectors.ndim:
@@ -129,10 +135,8 @@ class Mode:
             return Ellipsoid(
                 self.centre[numbers], scales[..., None] * np.eye(width) if dense and width > 1 else scales
             )
-        covariance = np.linalg.inv(self.precision[numbers[:, :, None], numbers[:, None, :]])
-        if dense and width > 1:
-            return Ellipsoid(self.centre[numbers], scales[..., None] * np.linalg.cholesky(covariance))
-        return Ellipsoid(self.centre[numbers], scales * np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)))
+        factor = scales[..., None] * inverse_factor(self.precision[numbers[:, :, None], numbers[:, None, :]])
+        return Ellipsoid(self.centre[numbers], factor if dense and width > 1 else np.linalg.norm(factor, axis=2))
 
 
 @dataclass

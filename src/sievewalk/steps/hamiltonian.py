@@ -114,14 +114,14 @@ class Hamiltonian(Move):
         self._set_steps()
 
     def learn(self, draws: Array) -> None:
-        own = draws.reshape(-1, draws.shape[2])[:, self.block.numbers]
+        own = self.block.among(draws)
         old, self.shape = self.shape, self.shape.refit(own)
         self.settings["factor"] = self.shape.factor
         self.settings["size"] = self.settings["size"] * np.exp(old.log_size - self.shape.log_size).clip(
             0.1, 10
         )
         self.spread = _longest_axis(self.shape.whiten(own)[0]) if self.block.units == 1 else 1.0
-        self.content = (
+        self.content = bool(
             self.target > _HIGHEST_TARGET or np.mean(self._divergences or 0) <= _TOLERATED_DIVERGENCES
         )
         self.target, self._divergences = self.target if self.content else (1 + self.target) / 2, []

@@ -114,7 +114,7 @@ class Walk(Move):
     def learn(self, draws: Array) -> None:
         # Even a fixed covariance is set aside while the scale is free: it may suit only the mode, not the way there.
         if self.step.covariance == "adapt" or self.step.scale is None:
-            own = draws.reshape(-1, draws.shape[2])[:, self.block.numbers]
+            own = self.block.among(draws)
             self._reshape(self.shape.refit(self._walked(own)))
 
     def finish_learning(self) -> None:

@@ -1,94 +1,94 @@
-"""Metropolis with a t proposal tailored to each unit's full conditional: Chib and Greenberg (1995), section 5.
+"""Metropolis with proposals tailored to a group's full conditional: Chib and Greenberg (1995), section 5.
 
-One Newton step from a fixed reference gives the centre, and the curvature there gives the spread. Both follow
-the other parameters from sweep to sweep, so the proposal narrows in a funnel, and neither depends on the
-unit's present value. The data's share of them does not change, and is computed outside the loop.
+They are made in the standard units of a frame, where that conditional is close to a standard normal.
 """
 
 import math
+from abc import abstractmethod
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, ops, variable
-from sievewalk.graph.node import ancestry, dependents
-from sievewalk.graph.rewrite import substitute
-from sievewalk.graph.trees import leaves, refill
-from sievewalk.graph.work import work
-from sievewalk.steps import curvature
-from sievewalk.steps.base import WORK_OF_A_COORDINATE, Move, Nodes
+from sievewalk.graph import Array, Node, ops
+from sievewalk.steps.base import WORK_OF_A_COORDINATE, Move, Nodes, Rates
 from sievewalk.steps.block import Block
 from sievewalk.steps.chain import Chain
-from sievewalk.steps.geometry import Survey
-from sievewalk.steps.posterior import smooth_part
+from sievewalk.steps.curvature import Vector
+from sievewalk.steps.frames import ConditionalFrame
+from sievewalk.steps.geometry import Survey, step_correction
 
-# As in bayesm's rmnlIndepMetrop. Even, so that the chi-square is the log of a product of uniforms.
-_DEGREES = 6
+# Even, so that the chi-square is the log of a product of uniforms.
+_DEGREES = 8
 # In one sweep of this many, the variate is a random-walk step, for when the reference is far off.
 _WALK_EVERY, _WALK_SCALE = 8, 2.0
+_BAND_ACCEPTANCE = 0.55
 
 
-class Tailored(Move):
-    """For narrow units that move at once. Raises NotDifferentiableError without second derivatives."""
+class FramedMove(Move):
+    """Its frame's reference is the mean of the warm-up draws."""
 
-    method = "Metropolis with t proposals tailored to each conditional"
-
-    def __init__(self, block: Block, survey: Survey) -> None:
-        super().__init__(block)
-        posterior, self._reference = block.posterior, variable(block.shape)
-        (density,) = posterior.at([smooth_part(block.pieces)], block.write(posterior.free, self._reference))
-        self._derivatives = curvature.slope_and_curvature(-density, self._reference)
-        self._shape = survey.modes[0].ellipsoid(block.numbers, dense=False)
+    def __init__(self, frame: ConditionalFrame, survey: Survey) -> None:
+        super().__init__(frame.block)
+        self.frame, self.variables = frame, frame.variables
+        self._shape = survey.modes[0].ellipsoid(self.block.numbers, dense=False)
         self.settings = {"reference": self._shape.centre, "scales": self._shape.factor}
-        roots = leaves(self._derivatives)
-        changing = dependents(ancestry(roots), posterior.free.values())
-        fixed = [node for node in ancestry(roots, lambda node: node not in changing) if node not in changing]
-        self._tailoring_work = work(roots) - work(fixed)
+
+    @abstractmethod
+    def propose(self, chain: Chain, old: Vector, settings: Nodes) -> tuple[Vector, Node]:
+        """New standard values, and each unit's Hastings term."""
 
     def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
-        stream, units, width = chain.stream, block.shape[:1], block.width
-        given = {block.posterior.free[name]: node for name, node in chain.position.items()}
-        given[self._reference] = settings["reference"]
-        slope, bend = refill(self._derivatives, substitute(leaves(self._derivatives), given))
-        factor = curvature.cholesky(bend)
-        newton = curvature.solve(factor, slope)
-        # Where the conditional is not concave at the reference, the spread of the warm-up draws stands in.
-        usable = ops.isfinite(newton[-1] + factor[-1][-1])
-        scales = curvature.columns(settings["scales"])
-        factor = [
-            [
-                ops.where(usable, entry, 1 / scales[at] if column == at else 0.0)
-                for column, entry in enumerate(row)
-            ]
-            for at, row in enumerate(factor)
-        ]
-        newton = [ops.where(usable, each, 0.0) for each in newton]
-        offsets = curvature.columns(block.read(chain.position) - settings["reference"])
-        old = [a + b for a, b in zip(curvature.times_transposed(factor, offsets), newton, strict=True)]
-
-        chi_square = -2 * ops.log(math.prod(stream.uniform(units) for _ in range(_DEGREES // 2)))
-        variate = curvature.columns(stream.normal(block.shape) * ops.sqrt(_DEGREES / chi_square)[:, None])
-        walking = ops.equal(chain.sweep & (_WALK_EVERY - 1), 0)
-        new = [
-            ops.where(walking, a + _WALK_SCALE / math.sqrt(width) * b, b)
-            for a, b in zip(old, variate, strict=True)
-        ]
-        offsets = curvature.solve_transposed(factor, [a - b for a, b in zip(new, newton, strict=True)])
-        log_hastings = (_DEGREES + width) / 2 * ops.log(_spread(new) / _spread(old))
-        values = settings["reference"] + curvature.from_columns(offsets)
-        accepted, _ = chain.metropolis(block, values, ops.where(walking, 0.0, log_hastings))
+        new, log_hastings = self.propose(chain, self.frame.standardise(chain.position), settings)
+        accepted, _ = chain.metropolis(block, self.frame.restore(chain.position, new), log_hastings)
         return {"accepted": accepted}
 
     def learn(self, draws: Array) -> None:
-        self._shape = self._shape.refit(
-            np.take(draws.reshape(-1, draws.shape[2]), self.block.numbers, axis=1)
-        )
-        self.settings = {"reference": self._shape.centre, "scales": self._shape.factor}
+        self._shape = self._shape.refit(self.block.among(draws))
+        self.settings |= {"reference": self._shape.centre, "scales": self._shape.factor}
 
     @property
     def work(self) -> float:
         own = WORK_OF_A_COORDINATE * (self.block.numbers.size + self.block.units)
-        return self.block.work + self._tailoring_work + own
+        return self.block.work + self.frame.work + own
 
 
-def _spread(vector: list[Node]) -> Node:
-    return sum((each * each for each in vector), ops.cast(_DEGREES, float))
+class Tailored(FramedMove):
+    """For narrow units that move at once. The variate is a t, on the other side of the centre from the old value.
+
+    That condition is symmetric, so it leaves the Hastings term as it was.
+    """
+
+    method = "Metropolis with t proposals tailored to each conditional"
+
+    def propose(self, chain: Chain, old: Vector, settings: Nodes) -> tuple[Vector, Node]:
+        stream, rows, (units, width) = chain.stream, self.frame.algebra, self.block.shape
+        normal = rows.split(stream.normal((units, width)))
+        chi_square = -2 * ops.log(math.prod(stream.uniform((units,)) for _ in range(_DEGREES // 2)))
+        length = ops.sqrt(_DEGREES / chi_square)
+        walking = ops.equal(chain.sweep & (_WALK_EVERY - 1), 0)
+        side = ops.where(rows.dot(normal, old) > 0, -1.0, 1.0)
+        length = length * ops.where(walking, _WALK_SCALE / math.sqrt(width), side)
+        new = [ops.where(walking, a, 0.0) + length * b for a, b in zip(old, normal, strict=True)]
+        spread = (_DEGREES + rows.dot(new, new)) / (_DEGREES + rows.dot(old, old))
+        return new, ops.where(walking, 0.0, (_DEGREES + width) / 2) * ops.log(spread)
+
+
+class CrankNicolson(FramedMove):
+    """For a long series, which renews only a share of its standard values: Cotter, Roberts, Stuart and White (2013)."""
+
+    method = "Crank-Nicolson Metropolis, tailored to the conditional"
+
+    def __init__(self, frame: ConditionalFrame, survey: Survey) -> None:
+        super().__init__(frame, survey)
+        self.settings["stride"] = np.full(1, 0.5)
+
+    def propose(self, chain: Chain, old: Vector, settings: Nodes) -> tuple[Vector, Node]:
+        stride, band = settings["stride"], self.frame.algebra
+        new = [ops.sqrt(1 - stride * stride) * old[0] + stride * chain.stream.normal(old[0].shape)]
+        return new, 0.5 * (band.dot(new, new) - band.dot(old, old))
+
+    def adjust(self, rates: Rates) -> None:
+        factor = step_correction(rates["accepted"], _BAND_ACCEPTANCE) ** 0.7
+        self.settings["stride"] = (self.settings["stride"] * factor).clip(1e-6, 1)
+
+    def remarks(self, rates: Rates) -> list[str]:
+        return [f"tuned stride {self.settings['stride'][0]:.2g}"]

@@ -1,0 +1,127 @@
+"""Normal approximations to a group's law given the other parameters, which put the group in standard units.
+
+A frame follows the other parameters from sweep to sweep, so it narrows in a funnel. It never depends on the
+group's own values, so the moves that use it are valid however badly it fits.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from sievewalk.graph import Node, arrays, constant, ops, variable
+from sievewalk.graph.node import ancestry, broadcast, dependents
+from sievewalk.graph.optimise import optimise
+from sievewalk.graph.rewrite import substitute
+from sievewalk.graph.trees import leaves, refill
+from sievewalk.graph.work import work
+from sievewalk.steps.block import Block
+from sievewalk.steps.curvature import Algebra, Matrix, Rows, Vector
+from sievewalk.steps.posterior import Piece, Position, smooth_part
+
+_LINEAR_OPS = ("add", "subtract", "negative", "broadcast", "gather", "concatenate", "scatter_add")
+
+
+class Frame:
+    """Standard values are factor' (values - origin) + shift, where all three are in the free variables.
+
+    Building one raises NotDifferentiableError without second derivatives.
+    """
+
+    def __init__(self, block: Block, algebra: Algebra, origin: Vector, factor: Matrix, shift: Vector) -> None:
+        self.block, self.algebra, self._parts = block, algebra, (origin, factor, shift)
+
+    def _at(self, position: Position) -> tuple[Vector, Matrix, Vector]:
+        return refill(self._parts, self.block.posterior.at(leaves(self._parts), position))
+
+    def standardise(self, position: Position) -> Vector:
+        origin, factor, shift = self._at(position)
+        offsets = [a - b for a, b in zip(self.algebra.split(self.block.read(position)), origin, strict=True)]
+        return [a + b for a, b in zip(self.algebra.times_transposed(factor, offsets), shift, strict=True)]
+
+    def restore(self, position: Position, standard: Vector) -> Node:
+        origin, factor, shift = self._at(position)
+        offsets = self.algebra.solve_transposed(factor, [a - b for a, b in zip(standard, shift, strict=True)])
+        return self.algebra.join([a + b for a, b in zip(origin, offsets, strict=True)])
+
+    @cached_property
+    def log_volume(self) -> Node:
+        """The log Jacobian of `restore`."""
+        return optimise(-sum((arrays.total(ops.log(row[-1])) for row in self._parts[1]), constant(0.0)))
+
+    @cached_property
+    def work(self) -> float:
+        """Of finding it anew and using it. What the other parameters do not affect is done outside the loop."""
+        roots = leaves(self._parts)
+        changing = dependents(ancestry(roots), self.block.posterior.free.values())
+        fixed = [node for node in ancestry(roots, lambda node: node not in changing) if node not in changing]
+        return work(roots) - work(fixed) + 8 * sum(each.size for each in leaves(self._parts[1]))
+
+
+class ConditionalFrame(Frame):
+    """Of the full conditional: one Newton step from a reference, and the curvature there.
+
+    `variables` are the reference, and the scales that stand in where the conditional is not concave there.
+    """
+
+    def __init__(self, block: Block, algebra: Algebra) -> None:
+        posterior, reference, scales = block.posterior, variable(block.shape), variable(block.shape)
+        self.variables = {"reference": reference, "scales": scales}
+        (density,) = posterior.at([smooth_part(block.pieces)], block.write(posterior.free, reference))
+        slope, bend = algebra.derivatives(-density, reference)
+        factor = algebra.cholesky(bend)
+        shift = algebra.solve(factor, slope)
+        usable = ops.isfinite(algebra.by_unit(shift[-1] + factor[-1][-1]))
+        factor = [
+            [*(ops.where(usable, entry, 0.0) for entry in row[:-1]), ops.where(usable, row[-1], 1 / scale)]
+            for row, scale in zip(factor, algebra.split(scales), strict=True)
+        ]
+        shift = [ops.where(usable, each, 0.0) for each in shift]
+        super().__init__(block, algebra, algebra.split(reference), factor, shift)
+
+
+class PriorFrame(Frame):
+    """Of the `ties` alone, which gives the non-centred parameterisation: Papaspiliopoulos, Roberts and Sköld (2007).
+
+    The origin makes their residuals vanish, and their curvature there is the precision.
+    """
+
+    def __init__(self, block: Block, ties: Sequence[Piece]) -> None:
+        algebra, values, posterior = Rows(), variable(block.shape), block.posterior
+
+        def derivatives(cost: Node, point: Node) -> tuple[Vector, Matrix]:
+            found = algebra.derivatives(cost, values)
+            return refill(found, substitute(leaves(found), {values: point}))
+
+        tie = sum((piece.factor * arrays.total(piece.entries) for piece in ties), constant(0.0))
+        (tie,) = posterior.at([tie], block.write(posterior.free, values))
+        squares = sum((arrays.total(each * each) for each in _residuals(tie, values)), constant(0.0))
+        slope, bend = derivatives(squares, broadcast(0.0, values.shape))
+        factor = algebra.cholesky(bend)
+        origin = algebra.solve_transposed(factor, algebra.solve(factor, [-each for each in slope]))
+        factor = algebra.cholesky(derivatives(-tie, algebra.join(origin))[1])
+        super().__init__(block, algebra, origin, factor, [constant(0.0)] * block.width)
+
+
+def _residuals(tie: Node, values: Node) -> list[Node]:
+    """The last nodes that are still linear in the values, such as (theta - mu) / tau."""
+    ordered = ancestry([tie])
+    varying, linear = dependents(ordered, [values]), {values}
+    found: dict[Node, None] = {}
+    for node in ordered:
+        used = [arg for arg in node.args if arg in varying]
+        if used and linear.issuperset(used) and _is_linear(node, used):
+            linear.add(node)
+        elif node.dtype is float:
+            found |= dict.fromkeys(arg for arg in used if arg in linear)
+    return list(found)
+
+
+def _is_linear(node: Node, used: list[Node]) -> bool:
+    if node.op in ("multiply", "divide", "solve_lower"):
+        return len(used) == 1 and used[0] is not {"divide": node.args[1], "solve_lower": node.args[0]}.get(
+            node.op
+        )
+    if node.op == "reduce":  # a sum within each row, not the sum that makes the term
+        return bool(node.detail[0] == "add" and np.prod(node.shape) > 1)
+    return node.op in _LINEAR_OPS
