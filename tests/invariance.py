@@ -75,7 +75,9 @@ class Law:
     def moves(self, *steps):
         assigned, _ = assign(self.posterior, steps)
         return [
-            move for step, numbers in assigned for move in step.moves(self.posterior, numbers, self.survey)
+            move
+            for step, numbers in assigned[: len(steps)]
+            for move in step.moves(self.posterior, numbers, self.survey)
         ]
 
     def advance(self, moves, points, rng, sweeps):

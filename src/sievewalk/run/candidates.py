@@ -1,4 +1,4 @@
-"""The plans worth trying for parameters that no step names, the most promising first."""
+"""The plans worth trying for the continuous parameters that no step names, the most promising first."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,13 +7,12 @@ import numpy as np
 
 from sievewalk.graph import Array
 from sievewalk.graph.derivatives import NotDifferentiableError
-from sievewalk.run.hierarchy import Hierarchy
+from sievewalk.run.hierarchy import MOST_CARRYING, Hierarchy
 from sievewalk.steps.base import Move
 from sievewalk.steps.block import Block
 from sievewalk.steps.curvature import Band
 from sievewalk.steps.frames import ConditionalFrame
 from sievewalk.steps.geometry import Survey
-from sievewalk.steps.gibbs import Gibbs
 from sievewalk.steps.hamiltonian import Hamiltonian
 from sievewalk.steps.independence import FittedIndependence
 from sievewalk.steps.interweaving import Interwoven
@@ -31,29 +30,18 @@ _MOST_FITTED_BLIND = 50
 _MOST_CARRYING_ALONE = 8
 
 
-def candidates(posterior: Posterior, names: list[str], survey: Survey) -> Iterator[list[Move]]:
-    integers = [name for name in names if posterior.supports[name].dtype is int]
-    numbers = posterior.numbers_of(name for name in names if name not in integers)
-    for moves in _continuous(posterior, numbers, survey) if len(numbers) else [[]]:
-        yield [
-            move
-            for name in integers
-            for move in Gibbs(name).moves(posterior, posterior.numbers_of([name]), survey)
-        ] + moves
-
-
-def _continuous(posterior: Posterior, numbers: Array, survey: Survey) -> Iterator[list[Move]]:
+def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
+    posterior, numbers = hierarchy.posterior, hierarchy.numbers
     whole = Block(posterior, numbers[None])
     if not posterior.kernel.compiled:  # a race would cost more calls than it could save
         yield [FittedIndependence(whole, survey)]
         return
-    hierarchy = Hierarchy(posterior, numbers)
 
     def jumps() -> list[Move]:
         """Only a proposal that knows all the modes gets their weights right."""
         # Climbs that end at different depths of a funnel have not found different modes.
         funnel = hierarchy.levels and len(hierarchy.top)
-        modes = [mode for mode in survey.modes if mode.precision is not None or not funnel]
+        modes = [mode for mode in survey.modes if mode.is_smooth or not funnel]
         return [FittedIndependence(whole, survey)] if len(modes) > 1 else []
 
     if hierarchy.levels:
@@ -62,7 +50,7 @@ def _continuous(posterior: Posterior, numbers: Array, survey: Survey) -> Iterato
                 yield jumps() + _by_level(hierarchy, survey, centred=False)
             if len(hierarchy.top):
                 yield jumps() + _by_level(hierarchy, survey, centred=True)
-    if len(numbers) <= _MOST_FITTED_BLIND or survey.modes[0].precision is not None:
+    if len(numbers) <= _MOST_FITTED_BLIND or survey.modes[0].is_smooth:
         yield [single := FittedIndependence(whole, survey)]
         if (mixture := FittedIndependence(whole, survey, splitting=True)).room > single.room:
             yield [mixture]
@@ -83,10 +71,12 @@ def _by_level(hierarchy: Hierarchy, survey: Survey, *, centred: bool) -> list[Mo
         frames = [ConditionalFrame(block, level.algebra) for block in level.blocks]
         kind = CrankNicolson if isinstance(level.algebra, Band) else Tailored
         moves += [kind(frame, survey) for frame in frames]
-        if 0 < len(above := hierarchy.above(level)) <= _MOST_FITTED_BLIND:
+        if 0 < len(above := hierarchy.above(level)) <= MOST_CARRYING:
             moves.append(FittedIndependence(Interwoven(above, frames), survey))
             still = np.setdiff1d(still, above)
-    return moves + _top_moves(hierarchy.posterior, hierarchy.sets(hierarchy.top if centred else still), survey)
+    return moves + _top_moves(
+        hierarchy.posterior, hierarchy.sets(hierarchy.top if centred else still), survey
+    )
 
 
 def _top_moves(posterior: Posterior, sets: list[Array], survey: Survey) -> list[Move]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sievewalk.graph import Array
 
-Surface = Callable[[Array], tuple[Array, Array]]  # from points to their heights and gradients
+Slopes = Callable[[Array], tuple[Array, Array]]  # from points to their heights and gradients
 _MEMORY = 10
 _NEGLIGIBLE_GAIN = 1e-6  # in log density
 _MOST_FAILURES = 25
@@ -21,9 +21,7 @@ def _dot(first: Array, second: Array) -> Array:
     return products
 
 
-def climb(
-    surface: Surface, starts: Array, factor: Array, iterations: int
-) -> tuple[list[Array], Array, Array]:
+def climb(surface: Slopes, starts: Array, factor: Array, iterations: int) -> tuple[list[Array], Array, Array]:
     """Go uphill, in units of `factor`: a matrix, or the diagonal of one.
 
     Returns all the points after 1, 2, 4, ... iterations and at the end, their heights, and which have stopped.

@@ -19,6 +19,7 @@ from sievewalk.steps.posterior import Piece, Posterior
 # The bottom level needs this many units. One above it needs more, or it does better among the hyperparameters.
 _FEWEST_MEMBERS, _FEWEST_UPPER_UNITS = 4, 8
 _MOST_INTERWOVEN = 6
+MOST_CARRYING = 50  # hyperparameters that one fitted proposal moves, with a level in tow
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Hierarchy:
     """The `levels` of some coordinates from the bottom up, and those that remain at the `top`."""
 
     def __init__(self, posterior: Posterior, numbers: Array) -> None:
-        self.posterior = posterior
+        self.posterior, self.numbers = posterior, numbers
         # A plate is a term with many entries. It gives the coordinates that all of them share, and the others.
         self._plates: dict[Piece, tuple[Array, Array]] = {}
         for piece in posterior.pieces_with(numbers):

@@ -4,7 +4,7 @@ import numpy as np
 
 from sievewalk.graph import Array
 from sievewalk.run.climb import climb
-from sievewalk.run.evaluator import Evaluator
+from sievewalk.run.surface import Surface
 from sievewalk.steps.geometry import WIDEST_DENSE, Mode, inverse_factor
 
 _ROUNDS, _ITERATIONS = 5, 40
@@ -16,44 +16,44 @@ _NEGLIGIBLE_LOG_MASS = 12
 _MOST_DIFFERENCED = 100
 
 
-def find_modes(evaluator: Evaluator, starts: Array) -> list[Mode]:
+def find_modes(surface: Surface, starts: Array, rounds: int = _ROUNDS) -> list[Mode]:
     """The distinct modes that the starts lead to, heaviest first."""
     with np.errstate(all="ignore"):
-        paths, heights, scales = _climb_all(evaluator, starts)
+        paths, heights, scales = _climb_all(surface, starts, rounds)
         modes: list[Mode] = []
         waiting = np.argsort(-heights, kind="stable")
         # A mode can make up for its lower height by being wider, but not without end.
         waiting = waiting[heights[waiting] >= heights.max() - _NEGLIGIBLE_LOG_MASS - 15 * starts.shape[1]]
         while len(waiting) and len(modes) < _MOST_MODES:
             best, waiting = waiting[0], waiting[1:]
-            mode = _describe(evaluator, [each[best] for each in paths], scales)
+            mode = _describe(surface, [each[best] for each in paths], scales)
             if not modes or mode.precision is not None or starts.shape[1] <= _FEW_PROBED:
                 modes.append(mode)
             if modes[-1] is not mode or (mode.precision is None and starts.shape[1] > _FEW_PROBED):
                 break  # large and not smooth, as in a funnel: the other ends are no more truly modes
             waiting = waiting[
-                _lie_apart(evaluator, paths[-1][best], paths[-1][waiting], heights[waiting], mode)
+                _lie_apart(surface, paths[-1][best], paths[-1][waiting], heights[waiting], mode)
             ]
     modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if not mode.log_mass < modes[0].log_mass - _NEGLIGIBLE_LOG_MASS]
 
 
-def _climb_all(evaluator: Evaluator, starts: Array) -> tuple[list[Array], Array, Array]:
+def _climb_all(surface: Surface, starts: Array, rounds: int) -> tuple[list[Array], Array, Array]:
     """Climb in rounds, each in units that suit the best point so far."""
-    paths, heights, size = [starts], evaluator.values(starts), starts.shape[1]
+    paths, heights, size = [starts], surface.values(starts), starts.shape[1]
     scales, unfinished = np.ones(size), np.ones(len(starts), bool)
-    for number in range(_ROUNDS if evaluator.has_gradient or size <= _MOST_DIFFERENCED else 0):
+    for number in range(rounds if surface.has_gradient or size <= _MOST_DIFFERENCED else 0):
         points, best = paths[-1], np.argmax(heights)
-        scales = factor = _all_scales(evaluator, points[best], scales) if size <= _MOST_PROBED else scales
+        scales = factor = all_scales(surface, points[best], scales) if size <= _MOST_PROBED else scales
         if number:
-            _, slopes = evaluator.with_gradients(points[[best]], scales)
+            _, slopes = surface.with_gradients(points[[best]], scales)
             unfinished[best] = _steepness(slopes[0], scales) > 0.01
             if not unfinished.any() or (size > _MOST_PROBED and number > 1):
                 break
-            if size <= _FEW_PROBED and (precision := _precision(evaluator, points[best], scales)) is not None:
+            if size <= _FEW_PROBED and (precision := _precision(surface, points[best], scales)) is not None:
                 factor = scales[:, None] * inverse_factor(precision)
         path, heights[unfinished], stopped = climb(
-            lambda trials, units=scales: evaluator.with_gradients(trials, units),  # type: ignore[misc]
+            lambda trials, units=scales: surface.with_gradients(trials, units),  # type: ignore[misc]
             points[unfinished],
             factor,
             _ITERATIONS,
@@ -70,44 +70,44 @@ def _steepness(slope: Array, scales: Array) -> float:
     return float(np.sum((slope * scales) ** 2))
 
 
-def _describe(evaluator: Evaluator, path: list[Array], guess: Array) -> Mode:
+def _describe(surface: Surface, path: list[Array], guess: Array) -> Mode:
     centre, size = path[-1], len(guess)
-    scales = _all_scales(evaluator, centre, guess)
-    (height,), (slope,) = evaluator.with_gradients(centre[None], scales)
+    scales = all_scales(surface, centre, guess)
+    (height,), (slope,) = surface.with_gradients(centre[None], scales)
     if _steepness(slope, scales) < 0.1:
-        precision = _precision(evaluator, centre, scales)
+        precision = _precision(surface, centre, scales)
         widening = 0 if precision is None else -np.linalg.slogdet(precision)[1] / 2
         return Mode(centre, scales, precision, height + np.log(scales).sum() + widening)
     # The climb ended at a wall, on a kink, or down a funnel, where the density is high but the mass is not.
     # As in Pathfinder (Zhang, Carpenter, Gelman and Vehtari 2022), an earlier point may stand for more.
     some = np.unique(np.linspace(0, size - 1, _FEW_PROBED).astype(int))
     path = [path[at] for at in np.unique(np.linspace(0, len(path) - 1, 12).astype(int))]
-    widths = [size * np.log(probe_scales(evaluator, point, some, guess[some])).mean() for point in path]
-    masses = evaluator.values(np.array(path)) + widths
+    widths = [size * np.log(_probe_scales(surface, point, some, guess[some])).mean() for point in path]
+    masses = surface.values(np.array(path)) + widths
     chosen = np.argmax(masses >= masses.max() - size / 4)
-    return Mode(path[chosen], _all_scales(evaluator, path[chosen], guess), None, masses.max())
+    return Mode(path[chosen], all_scales(surface, path[chosen], guess), None, masses.max())
 
 
-def _all_scales(evaluator: Evaluator, point: Array, guess: Array) -> Array:
+def all_scales(surface: Surface, point: Array, guess: Array) -> Array:
     """Of very many coordinates, those at each parameter's ends and a sample between stand for the rest."""
     numbers = np.arange(len(point))
     if len(point) <= _MOST_PROBED:
-        return probe_scales(evaluator, point, numbers, guess)
-    owns = [each.ravel() for each in evaluator.posterior.numbers.values()]
+        return _probe_scales(surface, point, numbers, guess)
+    owns = [each.ravel() for each in surface.posterior.numbers.values()]
     some = np.unique(np.concatenate([[*own[:16], *own[-16:], *own[:: 1 + len(own) // 16]] for own in owns]))
-    return np.exp(np.interp(numbers, some, np.log(probe_scales(evaluator, point, some, guess[some]))))
+    return np.exp(np.interp(numbers, some, np.log(_probe_scales(surface, point, some, guess[some]))))
 
 
-def probe_scales(evaluator: Evaluator, point: Array, numbers: Array, guess: Array) -> Array:
+def _probe_scales(surface: Surface, point: Array, numbers: Array, guess: Array) -> Array:
     """For these coordinates, the distance over which the log density bends by about one."""
-    height = evaluator.values(point[None])[0]
+    height = surface.values(point[None])[0]
     wanted = max(1.0, 1e-8 * abs(height))  # well clear of rounding
     distances, scales = guess * np.sqrt(wanted), guess.copy()
     near, far, waiting = np.spacing(abs(point[numbers])), np.full(len(numbers), 1e30), np.arange(len(numbers))
     for _ in range(40):
         trials = np.tile(point, (2, len(waiting), 1))
         trials[:, np.arange(len(waiting)), numbers[waiting]] += np.outer([1, -1], distances[waiting])
-        drops = height - evaluator.values(trials.reshape(-1, len(point))).reshape(2, -1)
+        drops = height - surface.values(trials.reshape(-1, len(point))).reshape(2, -1)
         # Beside a wall, the open side has to speak for both.
         bends = (
             abs(np.where(np.isfinite(drops).all(axis=0), drops.sum(axis=0), 2 * drops.min(axis=0))) / wanted
@@ -129,13 +129,13 @@ def probe_scales(evaluator: Evaluator, point: Array, numbers: Array, guess: Arra
     return scales
 
 
-def _precision(evaluator: Evaluator, point: Array, scales: Array) -> Array | None:
+def _precision(surface: Surface, point: Array, scales: Array) -> Array | None:
     """The negative Hessian in units of the scales, by differences of gradients, if it can be trusted."""
-    if len(point) > (WIDEST_DENSE if evaluator.has_gradient else _MOST_DIFFERENCED // 3):
+    if len(point) > (WIDEST_DENSE if surface.has_gradient else _MOST_DIFFERENCED // 3):
         return None
-    distance = 0.01 if evaluator.has_gradient else 0.1
+    distance = 0.01 if surface.has_gradient else 0.1
     moved = point + distance * np.vstack([np.diag(scales), -np.diag(scales)])
-    heights, slopes = evaluator.with_gradients(moved, scales)
+    heights, slopes = surface.with_gradients(moved, scales)
     spans = (moved[: len(point)] - moved[len(point) :]).diagonal() / scales
     precision = (slopes[len(point) :] - slopes[: len(point)]) * scales / spans[:, None]
     precision = (precision + precision.T) / 2
@@ -147,11 +147,11 @@ def _precision(evaluator: Evaluator, point: Array, scales: Array) -> Array | Non
     return np.asarray(precision) if np.linalg.eigvalsh(precision)[0] > 1e-12 else None
 
 
-def _lie_apart(evaluator: Evaluator, peak: Array, others: Array, heights: Array, mode: Mode) -> Array:
+def _lie_apart(surface: Surface, peak: Array, others: Array, heights: Array, mode: Mode) -> Array:
     """Which of the lower points are cut off from the peak by a valley."""
     apart = np.sum(((others - peak) / mode.scales) ** 2, axis=1) > 1
     shares = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])[:, None, None]
     if apart.any():
-        between = evaluator.values((peak + shares * (others[apart] - peak)).reshape(-1, len(peak)))
+        between = surface.values((peak + shares * (others[apart] - peak)).reshape(-1, len(peak)))
         apart[apart] = between.reshape(len(shares), -1).min(axis=0) < heights[apart] - 0.5
     return np.asarray(apart)

@@ -10,19 +10,21 @@ from sievewalk.graph import Array
 from sievewalk.graph.node import ancestry
 from sievewalk.run.candidates import candidates
 from sievewalk.run.chains import Chains, Run
+from sievewalk.run.hierarchy import Hierarchy
 from sievewalk.run.warmup import FIRST_WINDOW, Warmup
 from sievewalk.steps.base import Move, Step
 from sievewalk.steps.geometry import Survey
+from sievewalk.steps.gibbs import Gibbs
 from sievewalk.steps.posterior import Posterior
 
 _FIRST_TRIAL = 8 * FIRST_WINDOW
-# Another candidate is worth trying only if it could be this many times better, and if drawing the usual
-# sample with the best so far would be more work than compiling it.
+# Another candidate is worth trying only if drawing the usual sample with the best so far would be this many
+# times the work of the whole race, and of drawing it with that candidate.
 _WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.0, 10_000, 3e9, 1e7
 
 
-def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step, Array]], list[str]]:
-    """Each step with its coordinates, and the parameters that are left over."""
+def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step, Array]], Hierarchy | None]:
+    """Each step with its coordinates, and the continuous ones that are left over. Integers are enumerated."""
     for step in steps:
         if not isinstance(step, Step):
             raise ModelError(f"steps must be a list such as [sw.RandomWalk()], but it holds {step!r}.")
@@ -32,20 +34,21 @@ def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step
             )
     left = [name for name in posterior.supports if not any(name in step.names for step in steps)]
     continuous = [name for name in left if posterior.supports[name].dtype is float]
-    if unnamed := [step for step in steps if not step.names]:
-        if not continuous:
-            raise ModelError(
-                f"No continuous parameter remains for {unnamed[0]}. Name its parameters, or remove it."
-            )
-        left = [name for name in left if name not in continuous]
-    return [(step, posterior.numbers_of(step.names or continuous)) for step in steps], left
+    unnamed = [step for step in steps if not step.names]
+    if unnamed and not continuous:
+        raise ModelError(
+            f"No continuous parameter remains for {unnamed[0]}. Name its parameters, or remove it."
+        )
+    steps = [*steps, *(Gibbs(name) for name in left if name not in continuous)]
+    rest = Hierarchy(posterior, posterior.numbers_of(continuous)) if continuous and not unnamed else None
+    return [(step, posterior.numbers_of(step.names or continuous)) for step in steps], rest
 
 
-def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: list[str]) -> Warmup:
+def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: Hierarchy | None) -> Warmup:
     """Chains under the best moves. If there was a choice, they are already warm."""
 
     def options() -> Iterator[list[Move]]:
-        for extra in candidates(run.posterior, left, survey) if left else [[]]:
+        for extra in candidates(left, survey) if left else [[]]:
             given = [
                 move for step, numbers in assigned for move in step.moves(run.posterior, numbers, survey)
             ]
@@ -54,25 +57,24 @@ def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: lis
     if not left:
         return Warmup(Chains(run, next(options()), survey.starts))
     trials: list[Warmup] = []
-    nodes = len(ancestry([run.posterior.density]))
+    nodes, compiled = len(ancestry([run.posterior.density])), 0.0
     for moves in options():
         compiling = _COMPILING + _COMPILING_A_NODE * nodes * len(moves)
         best, budget = max(trials, key=_merit, default=None), _remaining_work(trials)
-        # The ceiling is the work if every sweep gave a fresh draw.
-        ceiling = _USUAL_ESS * sum(move.work * move.repeats for move in moves)
-        if budget < compiling or budget < _WORTHWHILE_GAIN * ceiling:
+        racing = compiled + compiling + sum(trial.spent for trial in trials if trial is not best)
+        least = _USUAL_ESS * sum(
+            move.work * move.repeats for move in moves
+        )  # if every sweep gave a fresh draw
+        if budget < _WORTHWHILE_GAIN * max(racing, least):
             continue
-        start = survey.starts
+        start, compiled = survey.starts, compiled + compiling * bool(trials)
         if best and best.mixed:
             start = best.chains.points
             for move in moves:
                 move.learn(best.draws)
         trials.append(trial := Warmup(Chains(run, moves, start)))
-        while not (trial.settled or trial.exhausted or trial.spent > budget / 4):
-            if trial.window >= _FIRST_TRIAL and trial.spent > compiling / 4 and not trial.mixed:
-                break
-            trial.extend()
-        if _remaining_work(trials) < _COMPILING:
+        _try_out(trial, compiling, budget / 8)
+        if _remaining_work(trials) < _WORTHWHILE_GAIN * _COMPILING:
             break
     # One that has not settled goes on until it has had a fair share of what the best would still need.
     while waiting := [trial for trial in trials if not (trial.settled or trial.exhausted)]:
@@ -81,6 +83,15 @@ def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: lis
             break
         trial.extend()
     return max(trials, key=_merit)
+
+
+def _try_out(trial: Warmup, compiling: float, most: float) -> None:
+    """Until it settles, or has had as much work as its promise deserves, beside that of compiling another."""
+    while not (trial.settled or trial.exhausted or trial.spent > most):
+        patience = math.inf if trial.mixed else 2 if trial.ess > 3 * trial.chains.count else 1 / 4
+        if trial.window >= _FIRST_TRIAL and trial.spent > patience * compiling:
+            return
+        trial.extend()
 
 
 def _remaining_work(trials: list[Warmup]) -> float:

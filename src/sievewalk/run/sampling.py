@@ -18,6 +18,7 @@ from sievewalk.run.chains import Run
 from sievewalk.run.checkpoint import Checkpoint
 from sievewalk.run.drawing import Drawing
 from sievewalk.run.evaluator import Evaluator
+from sievewalk.run.hierarchy import Hierarchy
 from sievewalk.run.limits import require_memory, require_size
 from sievewalk.run.monitor import Monitor, OutOfTimeError
 from sievewalk.run.planner import assign, plan
@@ -104,12 +105,12 @@ def sample(
             run.checkpoint = stack.enter_context(Checkpoint(checkpoint, header, any_seed=rng is None))
             run.seed = np.random.SeedSequence(**run.checkpoint.header["seed"])
 
-        found = _survey(run, init, chains)
+        found = _survey(run, left, init, chains)
         monitor.begin("Warming up", None if left else warmup)
         tuning = plan(run, found, assigned, left)
         tuning.run(warmup)
 
-        run.keeping, automatic = True, thin is None and (draws is None or not assigned)
+        run.keeping, automatic = True, thin is None and (draws is None or not steps)
         drawing = Drawing(
             tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(run.seed)}
         )
@@ -122,9 +123,9 @@ def sample(
     return fit
 
 
-def _survey(run: Run, init: Init, chains: int) -> Survey:
+def _survey(run: Run, left: Hierarchy | None, init: Init, chains: int) -> Survey:
     evaluator, rng = run.evaluator, np.random.default_rng(run.seed.spawn(1)[0])
-    search = functools.partial(survey, evaluator, init, chains, rng)
+    search = functools.partial(survey, evaluator, left, init, chains, rng)
     found = run.checkpoint.survey(search, evaluator) if run.checkpoint else search()
     some = found.starts[:_VERIFIED_STARTS]
     evaluator.verify(some, evaluator.values(some))

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, constant
 from sievewalk.run.evaluator import Evaluator
+from sievewalk.run.hierarchy import MOST_CARRYING, Hierarchy
+from sievewalk.run.marginal import marginal_mode
 from sievewalk.run.modes import find_modes
 from sievewalk.run.walls import beyond_walls
 from sievewalk.steps.geometry import Mode, Survey
@@ -20,12 +22,20 @@ Init: TypeAlias = Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | 
 _RADII = np.array([2, 6, 2, 20, 2, 100, 2, 1000.0])
 _LARGEST_LOG_RADIUS = 6
 _OVERDISPERSION = 1.5
+_ROUNDS_INTO_A_FUNNEL = 2
 
 
-def survey(evaluator: Evaluator, init: Init, chains: int, rng: np.random.Generator) -> Survey:
+def survey(
+    evaluator: Evaluator, hierarchy: Hierarchy | None, init: Init, chains: int, rng: np.random.Generator
+) -> Survey:
     given = _given(evaluator.posterior, init, chains)
     points = _dispersed(evaluator, np.unique(given, axis=0) if np.isfinite(given).all() else given, rng)
-    modes = find_modes(evaluator, points)
+    if hierarchy and hierarchy.levels and 0 < len(hierarchy.top) <= MOST_CARRYING:
+        modes = find_modes(evaluator, points, _ROUNDS_INTO_A_FUNNEL)
+        if sum(mode.is_smooth for mode in modes) < 2:
+            modes = [marginal_mode(evaluator, hierarchy, modes[0])]
+    else:
+        modes = find_modes(evaluator, points)
     starts = given if np.isfinite(given).all() else _near_modes(evaluator, modes, given, rng)
     heights = evaluator.raw_values(starts)
     if not np.isfinite(heights).all():
@@ -134,7 +144,7 @@ def _near_modes(evaluator: Evaluator, modes: list[Mode], given: Array, rng: np.r
     owners = np.arange(len(given)) % len(heavy)
     centres, offsets = np.zeros(given.shape), _OVERDISPERSION * rng.normal(size=given.shape)
     for number, mode in enumerate(heavy):
-        factor = mode.ellipsoid(np.arange(size)[None], dense=mode.precision is not None).factor[0]
+        factor = mode.ellipsoid(np.arange(size)[None], dense=mode.is_smooth).factor[0]
         own = owners == number
         centres[own], offsets[own] = (
             mode.centre,

@@ -42,7 +42,8 @@ class Sweep:
         width = 2 * posterior.size
         self.capacity = max(1, _RECORD_ENTRIES // width, min(_FEWEST_ROWS, _MOST_RECORD_ENTRIES // width))
         self.settings = [
-            {name: variable(np.shape(each), float) for name, each in move.settings.items()} | {**move.variables}
+            {name: variable(np.shape(each), float) for name, each in move.settings.items()}
+            | {**move.variables}
             for move in moves
         ]
         state, words, counts = variable((int(ends[-1]),)), variable((4,), int), variable((3,), int)

@@ -120,23 +120,33 @@ def step_correction(acceptance: Array | float, target: float) -> Array:
 class Mode:
     """A peak. `scales` are each coordinate's width with the others fixed, and `precision` is in those units.
 
-    There is no precision if the peak is not smooth, or too large to differentiate twice.
+    There is no precision if the peak is not smooth, or too large to differentiate twice. If it is the peak
+    of a marginal density, the precision is of the `covered` coordinates alone.
     """
 
     centre: Array
     scales: Array
     precision: Array | None
     log_mass: float
+    covered: Array | None = None
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it has a Laplace approximation in all the coordinates."""
+        return self.precision is not None and self.covered is None
 
     def ellipsoid(self, numbers: Array, *, dense: bool) -> Ellipsoid:
         """The Laplace approximation for each row of coordinates, given all the others."""
         scales, width = self.scales[numbers], numbers.shape[1]
-        if self.precision is None:
+        if self.precision is None or (self.covered is not None and not np.isin(numbers, self.covered).all()):
             return Ellipsoid(
                 self.centre[numbers], scales[..., None] * np.eye(width) if dense and width > 1 else scales
             )
-        factor = scales[..., None] * inverse_factor(self.precision[numbers[:, :, None], numbers[:, None, :]])
-        return Ellipsoid(self.centre[numbers], factor if dense and width > 1 else np.linalg.norm(factor, axis=2))
+        places = numbers if self.covered is None else np.searchsorted(self.covered, numbers)
+        factor = scales[..., None] * inverse_factor(self.precision[places[:, :, None], places[:, None, :]])
+        return Ellipsoid(
+            self.centre[numbers], factor if dense and width > 1 else np.linalg.norm(factor, axis=2)
+        )
 
 
 @dataclass

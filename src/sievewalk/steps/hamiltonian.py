@@ -64,14 +64,12 @@ class Hamiltonian(Move):
 
     def _prefers_dense(self, survey: Survey) -> bool:
         """Whether the steps that a dense metric saves are worth its cost."""
-        width, precision = self.block.width, survey.modes[0].precision
+        width, mode = self.block.width, survey.modes[0]
         dearer = 1 + 2 * width * self.block.numbers.size / self.step_work
-        if width <= 32 or width > WIDEST_DENSE or precision is None:
+        if width <= 32 or width > WIDEST_DENSE or not mode.is_smooth:
             return bool(width <= 32 or (width <= 200 and dearer < 2))
-        covariance = np.linalg.inv(precision[np.ix_(self.block.numbers[0], self.block.numbers[0])])
-        scales = np.sqrt(covariance.diagonal())
-        axes = np.linalg.eigvalsh(covariance / np.outer(scales, scales))
-        return bool(axes[-1] > dearer**2 * axes[0])
+        factor = mode.ellipsoid(self.block.numbers[:1], dense=True).factor[0]
+        return bool(np.linalg.cond(factor / np.linalg.norm(factor, axis=1, keepdims=True)) > dearer)
 
     def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
         factor, start = settings["factor"], block.read(chain.position)

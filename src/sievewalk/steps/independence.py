@@ -140,7 +140,10 @@ class FittedIndependence(Move):
     def remarks(self, rates: Rates) -> list[str]:
         count, walks = len(self.mixture.components), float(rates["walks"][0])
         shape = "a fitted t" if count == 1 else f"a mixture of {count} ts"
-        return [f"{shape} with {self.mixture.degrees:.0f} degrees of freedom", f"{walks:.0%} random-walk steps"]
+        return [
+            f"{shape} with {self.mixture.degrees:.0f} degrees of freedom",
+            f"{walks:.0%} random-walk steps",
+        ]
 
     @property
     def work(self) -> float:

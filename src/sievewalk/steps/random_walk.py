@@ -85,7 +85,7 @@ class Walk(Move):
         super().__init__(block)
         self.step = step = step or RandomWalk()
         self.method = "random walk"
-        self.has_hessian = survey.modes[0].precision is not None
+        self.has_hessian = survey.modes[0].is_smooth
         self.shape = self._surveyed(
             survey.modes[0].ellipsoid(block.numbers, dense=block.width <= WIDEST_DENSE)
         )
