@@ -98,6 +98,21 @@ def test_mixture_whose_labels_can_switch():
     assert stats.binomtest(int((fit["a"] < fit["b"]).sum()), 10_000).pvalue > ALARM
 
 
+@pytest.mark.parametrize("family", [stats.gamma, stats.invgamma])
+def test_shape_and_scale_that_are_correlated_and_singular_at_zero(family):
+    y = np.random.default_rng(1).gamma(3, 2, 40)
+
+    def kernel(shape, scale):
+        return np.sum(family.logpdf(y, shape, scale=scale) - (shape + scale) / 400, axis=-1)
+
+    fit = sw.sample_exact(sw.Model(kernel, shape=sw.Positive(), scale=sw.Positive()), 20_000, rng=1)
+    shapes, scales = np.arange(0.5, 9, 0.04), np.arange(0.4, 40, 0.04)
+    logs = np.array([kernel(shape, scales[:, None]) for shape in shapes])
+    assert_evidence(fit, special.logsumexp(logs) + 2 * np.log(0.04))
+    shares = special.softmax(logs).sum(1).cumsum()
+    assert stats.kstest(fit["shape"][0], lambda a: np.interp(a, shapes + 0.02, shares)).pvalue > ALARM
+
+
 def test_funnel():
     model = sw.Model(lambda v, x: -v * v / 18 - v / 2 - x * x * np.exp(-v) / 2, v=sw.Real(), x=sw.Real())
     fit = sw.sample_exact(model, 50_000, rng=1)

@@ -63,9 +63,11 @@ def test_ratio_that_is_constant_out_to_infinity():
         (stats.norm(0, 1.01).logpdf, stats.norm(), None, "tails are too light"),
         (stats.t(2).logpdf, stats.t(3), None, "tails are too light"),
         (stats.gamma(0.5).logpdf, stats.expon(), None, "a pole"),
-        (normal, stats.uniform(-50, 100), 100, "support is too small"),
+        (normal, stats.uniform(-50, 100), 100, "too small.* x = -50.05,"),
         (normal, stats.expon(), None, "support is too small"),
         (lambda x: np.logaddexp(normal(x), normal((x - 1.2345) / 1e-9)), LOGISTIC, 1.1, "x = 1.2345"),
+        (stats.gamma(2).logpdf, stats.expon(), 100, "tails are too light"),
+        (stats.norm.logpdf, stats.laplace(), np.sqrt(2 * np.e / np.pi) * (1 - 1e-8), "but has less"),
         (normal, LOGISTIC, 1e30, "far too large"),
     ],
 )

@@ -1,6 +1,7 @@
 """Seeds, threads, options and plots, for each way of drawing."""
 
 import functools
+import pickle
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,12 @@ def test_one_sampler_serves_many_threads(kind):
     expected = [draw(seed) for seed in range(40)]
     with ThreadPoolExecutor(4) as pool:
         assert np.array_equal(list(pool.map(draw, range(40))), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_pickled_sampler_gives_the_same_draws(kind):
+    sampler = sampler_of(kind)
+    assert np.array_equal(pickle.loads(pickle.dumps(sampler)).rvs(500, rng=1), sampler.rvs(500, rng=1))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -145,6 +152,14 @@ def test_plot_shows_the_density_under_its_envelope(kind):
     assert (envelope.get_ydata() >= kernel.get_ydata() * (1 - 1e-9)).all() and figure.png().startswith(
         b"\x89PNG"
     )
+
+
+def test_plot_shows_a_spike_and_a_light_remote_mode():
+    def kernel(x):
+        return np.logaddexp(np.logaddexp(normal(x), normal(x - 30) - 4), normal((x - 1.2345) / 1e-5) + 9)
+
+    places, heights = sw.RejectionSampler(kernel).plot().axes[0].lines[0].get_data()
+    assert abs(places[heights.argmax()] - 1.2345) < 1e-4 and places.max() > 31
 
 
 def test_plot_of_a_vector_has_a_panel_for_each_pair():

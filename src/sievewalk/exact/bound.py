@@ -14,7 +14,7 @@ from sievewalk.exact.boxes import TOLERANCE
 from sievewalk.exact.cells import Prover, cells_from, log_sum
 from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, omitted_share, require_mass, tails
 from sievewalk.exact.proposal import Proposal, format_bound, refutation
-from sievewalk.exact.region import Region, halves
+from sievewalk.exact.region import LARGEST, Region, halves
 from sievewalk.exact.restate import restated_entries
 from sievewalk.exact.target import Target, coordinate_bounds
 from sievewalk.graph import Array, Node, arrays, ops
@@ -176,14 +176,24 @@ def _started(proposal: Proposal) -> _Search:
     return search
 
 
-def _unproved(proposal: Proposal, log_bound: float) -> Bound:
-    """Candidates will test M, but only where they go. So try some places where they seldom or never do."""
+def _try_outskirts(proposal: Proposal, log_bound: float) -> None:
     values = proposal.outskirts()
     ratios = proposal.log_ratios(values)
     if ratios.max(initial=-np.inf) > log_bound + TOLERANCE:
         worst = int(np.argmax(ratios))
         raise refutation(proposal.describe(values[worst]), float(ratios[worst]), log_bound)
+
+
+def _unproved(proposal: Proposal, log_bound: float) -> Bound:
+    """Candidates will test M, but only where they go. So try some places where they seldom or never do."""
+    _try_outskirts(proposal, log_bound)
     return Bound(log_bound, certified=False)
+
+
+def _refuted(search: _Search, log_bound: float) -> EnvelopeError:
+    if search.best == math.inf:  # a place just beyond the proposal's end says more than a far one
+        _try_outskirts(search.proposal, LARGEST)
+    return refutation(search.target.describe(search.witness), search.best, log_bound)
 
 
 @np.errstate(all="ignore")
@@ -203,7 +213,7 @@ def check_bound(proposal: Proposal, log_bound: float) -> Bound:
         ):
             pass
         search.target.verify(search.witness[None])
-        raise refutation(search.target.describe(search.witness), search.best, log_bound)
+        raise _refuted(search, log_bound)
     require_mass(search.boxes.upper)
     search.refuse_hopeless(log_bound, search.boxes.upper, found=False)
     return Bound(log_bound, certified=True) if search.proved() <= ceiling else _unproved(proposal, log_bound)
@@ -217,7 +227,7 @@ def find_bound(proposal: Proposal) -> Bound:
     while len(open_ := search.undecided(search.best + _CLOSE)) and search.cut(open_):
         pass
     if search.best == math.inf:
-        raise refutation(search.target.describe(search.witness), math.inf, 0.0)
+        raise _refuted(search, 0.0)
     require_mass(search.boxes.upper)
     log_bound = search.proved()
     is_close = log_bound < search.best + _FAR

@@ -1,5 +1,6 @@
 """Build an envelope from a kernel alone, and refuse the kernels for which none can be trusted."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
@@ -74,8 +75,11 @@ def proved_envelope(target: Target) -> Envelope:
         raise UnprovedError(f"No envelope can be proved, because {obstacle}.")
     if target.dimension == 1:
         return _on_line(Prover(Region(target), [restated(target)]))
-    place = locate(target, 1024)
-    return _in_space(Prover(Region(target, *place[:3]), [restated(target)]), place.log_mass)
+    (centre, layouts, log_mass), nodes = locate(target, 1024), [restated(target)]
+    for layout in layouts[:-1]:
+        with contextlib.suppress(UnprovedError):
+            return _in_space(Prover(Region(target, centre, *layout), nodes), log_mass)
+    return _in_space(Prover(Region(target, centre, *layouts[-1]), nodes), log_mass)
 
 
 @np.errstate(all="ignore")
@@ -84,8 +88,8 @@ def probed_envelope(target: Target) -> Envelope:
     if target.dimension == 1:
         around = np.zeros(1), np.full(1, 2.0**-20)
         return _on_line(Prober(Region(target, *around, reach=_PROBED_REACH, approach=_PROBED_APPROACH)))
-    place = locate(target, 256)
-    return _in_space(Prober(Region(target, *place[:3], reach=_PROBED_REACH)), place.log_mass)
+    centre, layouts, log_mass = locate(target, 256)
+    return _in_space(Prober(Region(target, centre, *layouts[0], reach=_PROBED_REACH)), log_mass)
 
 
 def line_through(surveyor: Surveyor, point: Array, axis: int) -> Line:

@@ -17,12 +17,14 @@ _DEGREES = 3  # of freedom of the Student-t from which each population is drawn
 _MOST_ROUNDS, _SETTLED_ROUNDS = 200, 3
 _WIDEST = 1e100
 _VALLEY = 10.0  # how far below the highest point, in logs
+# A coordinate is sheared if the others leave it less than this share of its spread. Shearing a bounded one
+# slants its bound, which boxes cannot follow if the kernel is singular there, so that needs more cause.
+_UNBOUNDED_SHARE, _BOUNDED_SHARES = 0.85, (0.15, 0.5, 0.0)
 
 
 class Location(NamedTuple):
     centre: Array
-    scale: Array  # of each coordinate, once sheared
-    shear: Array
+    layouts: list[tuple[Array, Array]]  # scales and a shear, the most promising first
     log_mass: float  # -inf if the search did not settle
 
 
@@ -63,7 +65,9 @@ def locate(target: Target, population: int) -> Location:
     height = target.evaluate(np.where(target.whole, np.floor(centre), centre)[None])[0]
     if height < values.max() - _VALLEY:
         factor = np.diag(np.sqrt((factor**2).sum(1)))
-    return Location(centre, *_shear(target, centre, factor), log_mass)
+    layouts = [_shear(target, centre, factor, share) for share in _BOUNDED_SHARES]
+    distinct = {shear.any(1).tobytes(): (scale, shear) for scale, shear in layouts}
+    return Location(centre, list(distinct.values()), log_mass)
 
 
 def _log_student(steps: Array, factor: Array) -> Array:
@@ -74,7 +78,7 @@ def _log_student(steps: Array, factor: Array) -> Array:
     return found
 
 
-def _shear(target: Target, centre: Array, factor: Array) -> tuple[Array, Array]:
+def _shear(target: Target, centre: Array, factor: Array, bounded_share: float) -> tuple[Array, Array]:
     """Take out strong correlations, except from coordinates whose bounds matter and so must stay square."""
     deviations = np.maximum(np.sqrt((factor**2).sum(1)), np.spacing(abs(centre)))
     room = np.minimum(centre - target.low, target.high - centre) / deviations
@@ -84,7 +88,7 @@ def _shear(target: Target, centre: Array, factor: Array) -> tuple[Array, Array]:
     # The Cholesky factor of the correlations in that order, without squaring the condition number.
     lower = np.linalg.qr((factor / deviations[:, None])[order].T).R.T
     alone = np.maximum(abs(np.diag(lower)), 1e-12)
-    sheared = free[order] & (alone < np.where(np.isinf(room[order]), 0.85, 0.5))
+    sheared = free[order] & (alone < np.where(np.isinf(room[order]), _UNBOUNDED_SHARE, bounded_share))
     # Regress each sheared coordinate on the earlier ones: z = unshear @ x.
     unshear = np.linalg.inv(np.tril(lower, -1) / np.copysign(alone, np.diag(lower)) + np.eye(len(alone)))
     unshear = np.where(sheared[:, None] & (abs(unshear) > 0.1 * alone[:, None]), np.tril(unshear, -1), 0.0)

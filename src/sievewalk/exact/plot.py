@@ -14,13 +14,22 @@ from sievewalk.results.figure import BLUE, VERMILION, NotebookFigure
 if TYPE_CHECKING:
     from sievewalk.exact.proposal import Proposal
 
-_BINS, _GRID, _MOST_PANELS = 80, 1000, 4
+_BINS, _GRID, _MOST_PANELS, _FEWEST_IN_A_MODE = 80, 1000, 4, 10
+
+
+def _upper_end(draws: Array) -> float:
+    first, last, end = np.quantile(draws, [0.05, 0.95, 1.0])
+    end = min(end, last + (last - first))
+    if len(beyond := draws[draws > end]) >= _FEWEST_IN_A_MODE:
+        near, middle, far, furthest = np.quantile(beyond, [0.25, 0.5, 0.75, 0.99])
+        if far - near < (middle - end) / 2:  # they are a remote mode, as a tail would be more spread out
+            end = furthest + (far - near)
+    return float(end)
 
 
 def _window(draws: Array) -> tuple[float, float]:
     """The stretch to show: all the draws, short of a heavy tail's far ones."""
-    low, first, last, high = np.quantile(draws, [0.0, 0.05, 0.95, 1.0])
-    return max(low, first - (last - first)), min(high, last + (last - first))
+    return max(draws.min(), -_upper_end(-draws)), min(draws.max(), _upper_end(draws))
 
 
 def _histogram(axes: Axes, draws: Array) -> Array:
@@ -72,7 +81,9 @@ def plot(
     figure = NotebookFigure(7, 4)
     axes = figure.add_subplot()
     heights = _histogram(axes, draws.ravel())
-    grid = np.unique(np.linspace(*_window(draws), _GRID).astype(draws.dtype))
+    low, high = _window(draws)
+    even, some = np.linspace(low, high, _GRID).astype(draws.dtype), draws.ravel()[:_GRID]
+    grid = np.union1d(even, some[(low <= some) & (some <= high)])  # draws find a spike between even places
     values = grid.reshape(-1, *shape)
     if envelope is not None:
         above = _built_envelope(envelope, grid)
@@ -85,7 +96,7 @@ def plot(
     axes.plot(grid, below, color=BLUE, label="kernel", drawstyle=style)
     axes.plot(grid, above, "--", color=VERMILION, label="envelope", drawstyle=style)
     # A pole would flatten everything else.
-    top = max(heights.max(), np.quantile(np.nan_to_num(above), 0.99))
+    top = max(heights.max(), np.quantile(np.nan_to_num(above[np.isin(grid, even)]), 0.99))
     axes.set(xlabel="x", ylabel="density", ylim=(0, 1.1 * top))
     axes.legend(frameon=False)
     return figure

@@ -8,7 +8,7 @@ import numpy as np
 
 from sievewalk.distributions import from_scipy
 from sievewalk.errors import EnvelopeError, ModelError
-from sievewalk.exact.blocks import Candidates, Streams
+from sievewalk.exact.blocks import HOPELESS, Candidates, Streams
 from sievewalk.exact.boxes import TOLERANCE
 from sievewalk.exact.target import describe, entry_names
 from sievewalk.graph import Array, Node, arrays, loops, ops, variable
@@ -43,11 +43,13 @@ def refutation(place: str, log_ratio: float, log_bound: float) -> EnvelopeError:
             "No M is large enough. Use a wider proposal, or narrow the support."
         )
     remedy = "Raise M, or leave it out to have it found."
-    if log_ratio > log_bound + 30:
+    if log_ratio > log_bound - math.log(HOPELESS):
         remedy = "The proposal's tails are too light, or it misses a peak. Change it, or leave it out."
+    needed, given = format_bound(log_ratio), format_bound(log_bound)
+    if needed == given:
+        given = f"less, by a share of {log_ratio - log_bound:.1g}"
     return EnvelopeError(
-        f"The kernel is above the envelope at {place}, which needs {format_bound(log_ratio)} "
-        f"but has {format_bound(log_bound)}. {remedy}"
+        f"The kernel is above the envelope at {place}, which needs {needed} but has {given}. {remedy}"
     )
 
 

@@ -19,6 +19,7 @@ _MOST_WORK, _MOST_CELLS = 6e7, 300_000
 _FEW_CELLS = 5000  # with fewer, the work has gone into rows of data, and more is allowed
 # A kernel with a smaller batch is costly, and a tilted box that is thinner is taken to be smooth.
 _COSTLY_BATCH, _SMOOTH = 32, 30.0
+_FAR_TOO_HIGH, _SLIVER = 100.0, 100.0  # an excess in logs, and a ratio of sides
 # A box at the rim counts as if it had this many times its mass, so that almost none is left there.
 _RIM_WEIGHT = math.log(1e6)
 # Fractions of a cell at which rounding is measured. They are not simple ones, at which steps tend to lie.
@@ -118,6 +119,8 @@ def _best_halves(surveyor: Surveyor, parents: Cells, mass: float) -> Cells:
     gain = np.where(length > 0, np.nan_to_num(parents.gap[:, None] - np.logaddexp(*gaps).T), -np.inf)
     # Where the bound is far too high, a gain counts only if it is a good part of the excess.
     excess = np.clip(parents.gap - mass, 0.0, 1e300)
+    # Cutting a sliver ever thinner may halve the excess each time, and never end it.
+    gain[(excess[:, None] > _FAR_TOO_HIGH) & (_SLIVER * length < length.max(1, keepdims=True))] = -np.inf
     worthwhile = gain.max(1) > 0.04 + excess / 10
     # Failing that, a side counts as longer if its cut rules out one half.
     length = length * np.where(mass - 10 > gaps.min(0).T, 30.0, 1.0)

@@ -1,5 +1,6 @@
 """Independent draws from a kernel of one value."""
 
+import functools
 import inspect
 import math
 import numbers
@@ -90,6 +91,9 @@ class RejectionSampler:
                 "M bounds kernel / proposal density, so it needs a proposal. Give both or neither."
             )
         self.support = support
+        self._rebuild = functools.partial(
+            type(self), log_kernel, support, proposal=proposal, log_M=given, certify=certify
+        )
         self._kernel = Model(lambda x: log_kernel(x), x=support).snapshot()
         self._envelope: Envelope | None = None
         self._proposal: Proposal | None = None
@@ -161,6 +165,10 @@ class RejectionSampler:
         draws, tried = self._draw(blocks.checked_count(size, "size", 100), rng, None)
         log_total = self.log_M + math.log(size / tried)
         return plot(draws, self._kernel, self._envelope, self._proposal, self.log_M, log_total)
+
+    def __reduce__(self) -> tuple[Callable[[], "RejectionSampler"], tuple[()]]:
+        """Machine code cannot travel, so a copy builds its own envelope from the kernel as it is then."""
+        return self._rebuild, ()
 
     def __repr__(self) -> str:
         if self._envelope is None:
