@@ -164,6 +164,22 @@ def test_a_binomial_logit_takes_one_function_of_each_kind_for_each_row(trials):
     assert [op for op in used if "exp" in op or "log" in op] == ["exp", "log1p"][: 1 + np.ndim(trials)]
 
 
+@pytest.mark.parametrize("guarded", [False, True])
+def test_only_harmless_tests_of_finiteness_allow_rewrites(guarded):
+    def kernel(b, s, u):
+        total = np.sum(counts * u[group] - np.exp(u[group]))
+        return total if np.isfinite(total) else -np.inf if guarded else -5.0
+
+    graph = record(kernel, *PARAMETERS)
+    assert_keeps_value(kernel, optimise(graph), graph)
+    assert (widest(optimise(graph)) <= GROUPS) == guarded
+
+
+def test_a_mixture_divides_only_once_for_each_component():
+    graph = record(lambda b, s, u: special.logsumexp(-((column / b) ** 2), axis=1).sum(), *PARAMETERS)
+    assert all(node.size <= 3 for node in ancestry([optimise(graph)]) if node.op == "divide")
+
+
 def test_many_sparse_columns_do_not_become_a_dense_factor():
     effects, pairs = variable((300,)), np.random.default_rng(1).normal(size=(300, 2))
     assert widest(optimise(arrays.total(ops.square(pairs - effects[:, None])))) <= pairs.size

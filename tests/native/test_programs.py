@@ -149,6 +149,16 @@ def test_a_gradient_stores_nothing_of_the_size_of_the_data():
     assert Program([slopes], [total, *gradient(total, [slopes])]).scratch_entries < 200
 
 
+def test_arrays_that_are_used_twice_in_a_row_are_stored_by_rows():
+    rng, tastes = np.random.default_rng(0), variable((200, 3))
+    design, batch = rng.normal(size=(200, 20, 6, 3)), rng.normal(size=(2, 200, 3))
+    utility = arrays.total(design * tastes[:, None, None, :], -1)
+    each_unit = arrays.total(arrays.logsumexp(utility, -1), -1) * arrays.total(utility, (1, 2))
+    program = Program([tastes], [each_unit])
+    assert program.scratch_entries < 400
+    np.testing.assert_allclose(program(batch)[0][1], evaluate([each_unit], {tastes: batch[1]})[0], rtol=1e-10)
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_logs_of_products_survive_extreme_factors(axis):
     factors = variable((12, 20))

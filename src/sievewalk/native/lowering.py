@@ -83,11 +83,13 @@ class Scope:
         self.stored = dict(given)
         self.destinations = destinations or {}
         self.tiles: Mapping[Node, tiles.Tile] = {}
+        self._rows: dict[Node, dict[Position, Buffer]] = {}
         self._results: dict[Node, Sequence[Storage]] = {}
         self._entries: dict[tuple[Node, tuple[Position, ...]], Value] = {}
 
     def run(self, roots: Sequence[Node]) -> list[Storage]:
         for stage in schedule(roots):
+            self._rows |= {node: {} for node in stage.by_rows}
             for node in stage.nodes:
                 self._store(node)
             self._run_passes(list(stage.passes.values()))
@@ -142,7 +144,7 @@ class Scope:
         elif node.size <= SMALL:
             indices = itertools.product(*map(range, node.shape))
             self.stored[node] = Registers(
-                self.code, node.shape, [self._compute(node, index) for index in indices]
+                self.code, node.shape, [self.compute(node, index) for index in indices]
             )
         else:
             self._run_passes([[Job(node, (node,))]])
@@ -259,9 +261,11 @@ class Scope:
             return self.storage(node).read(index)
         if node in self.tiles and (held := self.tiles[node].read(index)):
             return held
+        if node in self._rows:
+            return tiles.from_row(self, node, index, self._rows[node])
         key = (node, tuple(index))
         if key not in self._entries:
-            self._entries[key] = self._compute(node, key[1])
+            self._entries[key] = self.compute(node, key[1])
         return self._entries[key]
 
     def _positions(self, indices: Sequence[Node], lengths: Shape, index: Index) -> list[Position]:
@@ -277,7 +281,7 @@ class Scope:
                 positions.append(self.code.intrinsic("smin", raised, self.code.literal(length - 1)))
         return positions
 
-    def _compute(self, node: Node, index: tuple[Position, ...]) -> Value:
+    def compute(self, node: Node, index: tuple[Position, ...]) -> Value:
         first = node.args[0]
         if node.op == "gather":
             return self.entry(first, self._positions(node.args[1:], first.shape, index))

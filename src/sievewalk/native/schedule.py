@@ -24,6 +24,7 @@ _LONGEST_UNROLLED_INNER_AXIS, _LARGEST_UNROLLED_ROW = 16, 64
 _LARGEST_UNROLLED_ARRAY, _FEWEST_ROWS_TO_UNROLL = 9, 32
 _HUGE = 2**16  # entries beyond which computing an array again is better than storing it
 _MOST_RECOMPUTATIONS = 6
+_LONGEST_KEPT_ROW = 1024
 _DEEPEST_FUSION = 60  # keeps the emitter's recursion shallow
 WHOLE_ARRAY_OPS = frozenset({"loop", "callback", "cholesky", "solve_lower"})
 _GIVEN_OPS = frozenset({"constant", "variable"})
@@ -74,9 +75,13 @@ class Job(NamedTuple):
 
 @dataclass
 class Stage:
-    """`nodes` are computed one by one, and then each list of `passes` in one loop."""
+    """`nodes` are computed one by one, and then each list of `passes` in one loop.
+
+    Of the arrays in `by_rows`, only the row that a loop has reached is stored, so that it stays in the cache.
+    """
 
     nodes: list[Node] = field(default_factory=list)
+    by_rows: list[Node] = field(default_factory=list)
     passes: dict[int, list[Job]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -121,7 +126,13 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
             store = Job(node, (node,))
             if node.size > SMALL and node in wanted:
                 uses[node].add(_whole(node.shape, store, (stage, store.rows)))
-            if node.size <= SMALL or depths[node] > _DEEPEST_FUSION or _worth_storing(node, uses[node]):
+            fusible = node.size > SMALL and depths[node] <= _DEEPEST_FUSION
+            stored = not fusible or _worth_storing(node, uses[node])
+            if stored and fusible and node not in wanted and (rows := _common_rows(node, uses[node])):
+                stages[stage].by_rows.append(node)
+                uses[node] = {_whole(node.shape, node, rows[0])}
+                depths[node] += 1  # for the calls that fill a row
+            elif stored:
                 stages[stage].nodes.append(node)
                 uses[node], depths[node] = own, 0
             elif node in wanted:
@@ -167,6 +178,15 @@ def _worth_storing(node: Node, uses: set[_Use]) -> bool:
     if any(_count(use) > node.size for use in uses):
         return True
     return len(uses) > (_MOST_RECOMPUTATIONS if node.size > _HUGE else 1)
+
+
+def _common_rows(node: Node, uses: set[_Use]) -> _Term | None:
+    """The one loop over its rows in which all of an array's uses lie, if there is such a loop."""
+    axes = looped_axes(node.shape)
+    if not axes or node.size > _LONGEST_KEPT_ROW * node.shape[axes[0]]:
+        return None
+    first, *others = {use[axes[0]] for use in uses}
+    return first if not others and first[1] == node.shape[axes[0]] else None
 
 
 def _aligned(use: _Use, arg: Node) -> _Use:

@@ -37,6 +37,19 @@ class Tile:
         return None if slot is None else self.buffer.read(replaced(index, self.axis, slot))
 
 
+def from_row(scope: Scope, node: Node, index: Index, rows: dict[Position, Buffer]) -> Value:
+    """An entry of an array whose rows are each stored when first needed."""
+    axis = row_axis(node.shape)
+    row = index[axis]
+    if row not in rows:
+        block = scope.code.innermost(scope.block, row)
+        buffer = scope.module.scratch(replaced(node.shape, axis, 1), node.dtype, block)
+        for inner, place in scope.visit(block, node.shape, {axis: row}):
+            buffer.set(inner, replaced(place, axis, 0), scope.compute(node, place))
+        rows[row] = buffer
+    return rows[row].read(replaced(index, axis, 0))
+
+
 def run_tiles(scope: Scope, jobs: list[Job], targets: Mapping[Node, Buffer | Cells]) -> int:
     """Do the jobs for as many whole tiles as there are, if that pays. Returns the number of rows done."""
     rows, code, height = jobs[0].rows, scope.code, scope.module.tile_height
