@@ -1,6 +1,7 @@
 """Splits a log-kernel into a sum of terms, and the guards that make it zero density."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -75,7 +76,7 @@ class _Splitter:
         for node in ancestry([kernel]):
             own = node.size if node.op not in ("variable", "constant") else 1
             self.widest[node] = max([own, *(self.widest[arg] for arg in node.args)])
-        self.opened: set[tuple[Node, Node]] = set()
+        self.opened: Counter[tuple[Node, Node]] = Counter()
         self.added: set[Node] = set()
         self.logistic: dict[Node, int] = {}
         pending = [_Part(ops.cast(kernel, float), ONE, ONE, kernel.shape)]
@@ -83,9 +84,9 @@ class _Splitter:
             part = pending.pop()
             if _is_positive(part):
                 self.added.add(part.node)
-            # Opening a node only once keeps a shared recursion from being expanded along every path.
-            pieces = None if (part.node, part.weight) in self.opened else self._open(part)
-            self.opened.add((part.node, part.weight))
+            # Opening a node only a few times keeps a shared recursion from being expanded along every path.
+            self.opened[part.node, part.weight] += 1
+            pieces = self._open(part) if self.opened[part.node, part.weight] <= 3 else None
             if pieces is None:
                 self._keep(part)
             else:

@@ -113,6 +113,8 @@ def read_draws(stream: BinaryIO, path: FilePath) -> Fit:
         ending = record.get(CONCLUSION)
         if record.get("kept"):
             stretches.append({name: record[name] for name in ("first_sweep", "sweeps", "thin", "rows")})
+        elif "kept" in record:  # the run went back to its warm-up
+            stretches = []
     if unread := os.fstat(stream.fileno()).st_size - stream.tell():
         warnings.warn(
             f"The last {unread:,} bytes of the checkpoint {path} are cut short, damaged or still being written, "
