@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy  # loads scipy.special on first use, which a normal regression never makes
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
@@ -77,7 +77,7 @@ class Student(Normal):
         y = (response.values - base) / unit
 
         def student(index: Any, sigma: Any, nu: Any) -> Any:
-            constant = special.betaln(nu / 2, 0.5) + np.log(nu) / 2 + np.log(sigma)
+            constant = scipy.special.betaln(nu / 2, 0.5) + np.log(nu) / 2 + np.log(sigma)
             return (
                 -(nu + 1) / 2 * np.sum(np.log(1 + (y - index()) ** 2 / (nu * sigma**2))) - len(y) * constant
             )
@@ -133,7 +133,9 @@ class Tobit(Normal):
         def tobit(index: Any, sigma: Any) -> Any:
             total = _normal(y[seen] - index(seen), sigma)
             if len(censored):
-                total += np.sum(special.log_ndtr(side[censored] * (y[censored] - index(censored)) / sigma))
+                total += np.sum(
+                    scipy.special.log_ndtr(side[censored] * (y[censored] - index(censored)) / sigma)
+                )
             return total
 
         return tobit
@@ -144,7 +146,7 @@ class Tobit(Normal):
             if np.isfinite(limit):
                 z = sign * (limit - eta) / sigma
                 mean = mean + sign * sigma * (
-                    z * special.ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+                    z * scipy.special.ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
                 )
         return mean.clip(self.low, self.high), rng.normal(eta, sigma).clip(self.low, self.high)
 
@@ -158,14 +160,14 @@ class Logit(Family):
             raise ModelError(f"{name} has the same outcome in every row. This family needs both outcomes.")
 
     def linearised(self, response: Response) -> Array:
-        return np.asarray(special.logit((response.values + 0.5) / (_trials(response) + 1)))
+        return np.asarray(np.log((response.values + 0.5) / (_trials(response) - response.values + 0.5)))
 
     def likelihood(self, response: Response, base: Array, unit: float) -> Likelihood:
         y, trials = response.values, _trials(response)
         return lambda index: np.sum(y * index() - trials * np.logaddexp(0, base + index()))
 
     def probability(self, eta: Array) -> Array:
-        return np.asarray(special.expit(eta))
+        return np.asarray(scipy.special.expit(eta))
 
     def predict(self, eta: Array, rng: np.random.Generator, *parameters: Array) -> tuple[Array, Array]:
         probability = self.probability(eta)
@@ -181,10 +183,12 @@ class Probit(Logit):
         counts = np.concatenate([response.values, _trials(response) - response.values])
         outcomes = np.flatnonzero(counts)
         sign, rows = np.where(outcomes < len(base), 1.0, -1.0), outcomes % len(base)
-        return lambda index: np.sum(counts[outcomes] * special.log_ndtr(sign * (base[rows] + index(rows))))
+        return lambda index: np.sum(
+            counts[outcomes] * scipy.special.log_ndtr(sign * (base[rows] + index(rows)))
+        )
 
     def probability(self, eta: Array) -> Array:
-        return np.asarray(special.ndtr(eta))
+        return np.asarray(scipy.special.ndtr(eta))
 
 
 class Poisson(Family):
@@ -220,7 +224,7 @@ class NegativeBinomial(Poisson):
 
         def negative_binomial(index: Any, alpha: Any) -> Any:
             # Unlike a difference of log gammas, betaln keeps its digits in the Poisson limit.
-            orderings = np.sum(repeats * (counts * np.log(alpha) - special.betaln(1 / alpha, counts)))
+            orderings = np.sum(repeats * (counts * np.log(alpha) - scipy.special.betaln(1 / alpha, counts)))
             return orderings + np.sum(
                 y * index() - (y + 1 / alpha) * np.log1p(alpha * rate * np.exp(index()))
             )

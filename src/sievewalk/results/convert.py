@@ -1,7 +1,6 @@
 """Draws as a pandas table, and in ArviZ's layout."""
 
 import re
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,6 +29,8 @@ def to_frame(draws: Draws, labels: Labels) -> "pd.DataFrame":
 
 def to_dataset(draws: Draws, labels: Labels) -> "xr.Dataset":
     """One group of ArviZ's layout. Variables keep their order, and their names where netCDF allows."""
+    from importlib.metadata import version
+
     import xarray as xr
 
     taken = {"chain", "draw"}

@@ -8,6 +8,7 @@ Every `series` has the shape (entry, chain, draw), and every result has one valu
 """
 
 from functools import lru_cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from sievewalk.results.entries import Array
 # Halves of shorter chains have too few lags to show their autocorrelation.
 FEWEST_DRAWS = 10
 TAILS = (0.05, 0.95)
+_LONGEST_CACHED = 2**17
 
 
 class Mixing(NamedTuple):
@@ -109,7 +111,7 @@ def _normal_scores(series: Array) -> tuple[Array, Array]:
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_first[:, 1:])
     firsts = np.flatnonzero(is_first)
     ties = np.diff(firsts, append=pooled.size)
-    table = _score_table(count) if count > 2**16 else _cached_score_table(count)
+    table = _score_table(count) if count > _LONGEST_CACHED else _cached_score_table(count)
     scores = np.empty(pooled.size)
     scores[order.ravel()] = np.repeat(table[2 * (firsts % count) + ties - 1], ties)
     return scores.reshape(series.shape), ordered
@@ -117,9 +119,14 @@ def _normal_scores(series: Array) -> tuple[Array, Array]:
 
 def _score_table(count: int) -> Array:
     """The scores of Blom (1958) for the ranks 1, 1.5, 2, ..., count. The middle one is exactly zero."""
-    from scipy.special import ndtri
+    levels = (np.arange(2, count + 1) / 2 - 3 / 8) / (count + 1 / 4)
+    if count <= _LONGEST_CACHED:
+        # Slower than SciPy's function, but far quicker than its import.
+        lower = np.fromiter(map(NormalDist().inv_cdf, levels.tolist()), float)
+    else:
+        from scipy.special import ndtri
 
-    lower = ndtri((np.arange(2, count + 1) / 2 - 3 / 8) / (count + 1 / 4))
+        lower = ndtri(levels)
     return np.concatenate([lower, [0.0], -lower[::-1]])
 
 
