@@ -79,6 +79,15 @@ REFUSED = {
     "two marks": (saved(sep=";").replace("1345.75", "1345,75"), "'1345,75' in row 3.*decimal mark"),
     "labelled mean": (CSV + "Average,25.5,1846.375\n", "Row 14 .* labelled 'Average'"),
     "total above a note": (CSV + f"All,,{CLEAN.wage.sum()}\nSource: a survey,,\n", "Row 14 .* the sum"),
+    "total on top": (HEADER + f"All,25,{CLEAN.wage.sum()}\n" + "".join(ROWS), "Row 2 .* the sum"),
+    "subtotal": (CSV.replace("Zürich,23", "Subtotal A,23"), "Row 5 .* labelled 'Subtotal A'"),
+    "ditto marks": (HEADER + 'Bern,1,2\n",2,3\n",3,5\nBasel,4,4\n', "quote in row 3"),
+    "unquoted spaces": ("âge wage Région\n1 2.5 New York\n2 3.5 Sri Lanka\n", "Row 2 .* has 4 cells"),
+    "unit": (saved("{} EUR".format), "wage is '1234.5 EUR' in row 2"),
+    "coded answers": (HEADER + "a,0,1\nb,1,2\n" * 3 + "a,?,1\na,dk,1\na,no,1\n", r"âge is '\?' in row 8"),
+    "point in a date": ("Région;âge;wage;month\na;1;1.500;01.2020\nb;2;900;02.2020\n", "--decimal"),
+    "letter case": (CSV.replace("Zürich,23", "zürich,23"), "'Zürich' in row 2, but 'zürich' in row 5"),
+    "full stop": (CSV.replace("Zürich,23", "Zürich.,23"), "Spell them alike"),
 }
 
 
@@ -105,6 +114,14 @@ def test_an_ambiguous_mark_is_asked_for(read, separator):
 def test_codes_keep_their_spelling(read, cells, levels):
     content = "code,y\n" + "".join(f"{cell},1\n" for cell in cells.split())
     assert read(content, ["code"], labels=["code"]).code.tolist() == levels
+
+
+def test_levels_may_differ_by_case_on_request(read):
+    assert read("gene,y\nAA,1\nAa,2\n", ["gene"], labels=["gene"]).gene.tolist() == ["AA", "Aa"]
+
+
+def test_a_note_may_span_lines(read):
+    assert read('note,y\n"late, again\nand ill",1\nnone,2\n', "y").y.tolist() == [1, 2]
 
 
 def test_letter_case_counts_where_both_exist(read):

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from sievewalk.regression.numerals import level_name
 from sievewalk.regression.tables import read_table
 
 # A number as people write it, with a sign, currency, unit or separators.
-_NUMBER_LIKE = r"[^\w]{0,3}\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?[^\w]{0,3}"
+_NUMBER_LIKE = r"[^\w]{0,3}\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?(?: [A-Za-z]{1,3}|[^\w]{0,3})"
 
 
 def select(
@@ -90,6 +91,7 @@ def typed(table: pd.DataFrame, labels: set[str]) -> pd.DataFrame:
             column = column.astype(str) if column.dtype == object else column
             if not as_labels:
                 _refuse_spoilt_numbers(name, column, table)
+                _refuse_respelt(name, column)
         columns[name] = column.astype("category").cat.remove_unused_categories().cat.as_ordered()
     return pd.DataFrame(columns, table.index, copy=False)
 
@@ -139,10 +141,26 @@ def whole_if_possible(column: pd.Series) -> pd.Series:
 
 def _refuse_spoilt_numbers(name: str, column: pd.Series, table: pd.DataFrame) -> None:
     """One stray cell makes a column of numbers into text, which would be fitted as a factor."""
-    levels = pd.Series(column.unique()).astype(str).str.strip()
-    if levels.str.fullmatch(_NUMBER_LIKE).mean() < 0.5 or levels.str.fullmatch(r"\d+|\d+-\d+|\d+\+").all():
+    counts = column.value_counts()
+    levels = counts.index.astype(str).str.strip()
+    numeric = levels.str.fullmatch(_NUMBER_LIKE)
+    share = max(numeric.mean(), counts[numeric].sum() / len(column))
+    if share < 0.5 or levels.str.fullmatch(r"\d+|\d+-\d+|\d+\+").all():
         return
     advice = f"or write C({name}) if it holds categories."
     readable = pd.to_numeric(column, errors="coerce").notna().to_numpy()
     require(readable, column, table, name, f"That is not a number. Correct it, {advice}")
     raise ModelError(f"{name} holds numbers as text. Convert it with pandas.to_numeric, {advice}")
+
+
+def _refuse_respelt(name: str, column: pd.Series) -> None:
+    """Male, male and "Male." would each get a coefficient."""
+    spellings: dict[str, str] = {}
+    for level in map(str, column.unique()):
+        plain = " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
+        if (first := spellings.setdefault(plain, level)) != level:
+            rows = [(column == each).idxmax() for each in (first, level)]
+            raise ModelError(
+                f"{name} is {first!r} in row {rows[0]}, but {level!r} in row {rows[1]}. "
+                f"Spell them alike, or write C({name}) if they are different categories."
+            )

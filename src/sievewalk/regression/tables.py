@@ -24,6 +24,7 @@ _ROWS_SEARCHED, _ROWS_SAMPLED = 50, 150
 _FEWEST_SUMMED = 8
 _MISSING = ["", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_SUBTOTAL = re.compile(r"\s*(sub-?total|zwischensumme|sous-total)\b", re.IGNORECASE)
 
 
 class _Text(NamedTuple):
@@ -78,6 +79,7 @@ def read_table(
             column = as_labels(cells) if place in named else as_numbers(layout.header[place], cells, decimal)
         table[place] = column
     _refuse_total(table, measured, path)
+    _refuse_subtotals(table, path)
     return table.set_axis(layout.header, axis=1)
 
 
@@ -142,14 +144,23 @@ def _with_row_names(layout: _Layout, text: _Text) -> _Layout:
         for line in itertools.islice(text.open(), layout.start, layout.start + 5)
     )
     plausible = quoted or (layout.separator in "\t " and (first in ("0", "1") or not is_number(first)))
+    if layout.separator == " " and not quoted and all(map(_may_be_split, layout.sample)):
+        return layout
     distinct = len({row[0] for row in layout.sample}) == len(layout.sample)
     return layout._replace(header=["", *layout.header]) if plausible and distinct else layout
+
+
+def _may_be_split(row: list[str]) -> bool:
+    """Two words side by side, after the first cell, may be one name such as New Zealand."""
+    return any(not is_number(left) and not is_number(right) for left, right in itertools.pairwise(row[1:]))
 
 
 def _decimal(layout: _Layout, measured: set[int]) -> str | None:
     """None if the first rows leave it open. Spreadsheets that write 1.500 for 1500 use semicolons or tabs."""
     needed = [cell for row in layout.sample for place, cell in enumerate(row) if place in measured]
-    evident = evident_decimal(needed) or evident_decimal(cell for row in layout.sample for cell in row)
+    others = evident_decimal(cell for row in layout.sample for cell in row)
+    # Between semicolons, a point in another column may well belong to a date or a code, such as 01.2020.
+    evident = evident_decimal(needed) or (None if (layout.separator, others) == (";", ".") else others)
     if evident is None and layout.separator not in ";\t" and not any("," in cell for cell in needed):
         return "." if any("." in cell for cell in needed) else None
     return evident
@@ -179,6 +190,8 @@ def _read_rows(
         _refuse_ragged(text, layout, path)
         raise
     table.index = pd.RangeIndex(layout.start + 1, layout.start + 1 + len(table))
+    if b'"' in text.content and sum(1 for _ in text.open()) > layout.start + len(table):
+        _refuse_swallowed(text, layout, path)
     table = table.dropna(how="all")
     if table.iloc[:, width:].notna().any(axis=None) or table[width - 1].isna().any():
         _refuse_ragged(text, layout, path)
@@ -186,20 +199,44 @@ def _read_rows(
 
 
 def _refuse_total(table: pd.DataFrame, measured: set[int], path: object) -> None:
-    """The last row with numbers is no observation if its label says so, or if it sums the rows above."""
+    """The first or last row with numbers is no observation if its label says so, or if it sums the others."""
     numbers = table[sorted(measured)].select_dtypes("number").dropna(how="all")
     if not len(numbers):
         return
-    row, last, others = numbers.index[-1], numbers.iloc[-1], numbers.iloc[:-1]
-    for place, cell in table.loc[row].items():
-        if isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) and (table[place] == cell).sum() == 1:
-            raise ModelError(f"Row {row} of {path} is labelled {cell!r}, so it is no observation. Delete it.")
-    sizes = others.abs()
-    telling = ((sizes > 0).sum() >= _FEWEST_SUMMED) & (last.abs() > sizes.max())
-    if (telling & np.isclose(last, others.sum(), 1e-4, 0)).any():
-        raise ModelError(
-            f"Row {row} of {path} is the sum of the rows above, so it is no observation. Delete it."
-        )
+    for end, rest in [(-1, slice(-1)), (0, slice(1, None))]:
+        row, values, others = numbers.index[end], numbers.iloc[end], numbers.iloc[rest]
+        advice = "so it is no observation. Delete it."
+        for place, cell in table.loc[row].items():
+            if isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) and (table[place] == cell).sum() == 1:
+                raise ModelError(f"Row {row} of {path} is labelled {cell!r}, {advice}")
+        sizes = others.abs()
+        telling = ((sizes > 0).sum() >= _FEWEST_SUMMED) & (values.abs() > sizes.max())
+        if (telling & np.isclose(values, others.sum(), 1e-4, 0)).any():
+            raise ModelError(f"Row {row} of {path} is the sum of the other rows, {advice}")
+
+
+def _refuse_subtotals(table: pd.DataFrame, path: object) -> None:
+    """Anywhere else, a bare "Total" may be a category or a firm, but "Subtotal" is not."""
+    for _, column in table.select_dtypes(["object", "string"]).items():
+        if labels := [cell for cell in column.dropna().unique().tolist() if _SUBTOTAL.match(str(cell))]:
+            raise ModelError(
+                f"Row {(column == labels[0]).idxmax()} of {path} is labelled {labels[0]!r}, so it is no "
+                "observation. Delete it, and any like it."
+            )
+
+
+def _refuse_swallowed(text: _Text, layout: _Layout, path: object) -> None:
+    """Two stray quotes in a column, such as ditto marks, make one cell of the whole rows between them."""
+    for number, row in itertools.islice(enumerate(text.rows(layout.separator), 1), layout.start, None):
+        for cell in row:
+            if "\n" in cell:
+                lines = [line.split(layout.separator) for line in cell.split("\n")]
+                whole = sum(map(len, lines)) - 1 == (len(lines) - 1) * len(row)
+                if whole and any(is_number(part.strip()) for line in lines for part in line):
+                    raise ModelError(
+                        f"A quote in row {number} of {path} is closed only on a later line, which makes one "
+                        f"cell of {cell[:60]!r}. Remove the stray quotes."
+                    )
 
 
 def _refuse_ragged(text: _Text, layout: _Layout, path: object) -> None:
