@@ -37,6 +37,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
+def without_mathematics(markup: str) -> str:
+    """HTML in which a notebook will not typeset what lies between two dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
+
+
 def is_discrete(values: Array) -> bool:
     return values.dtype.kind in "biu"
 

@@ -13,7 +13,7 @@ from sievewalk.results import convert
 from sievewalk.results.atomic import FilePath, replacing
 from sievewalk.results.derive import Function, evaluate
 from sievewalk.results.diagnostics import Verdict, judge
-from sievewalk.results.entries import Array, Draws, Labels, printable, unknown_name
+from sievewalk.results.entries import Array, Draws, Labels, printable, unknown_name, without_mathematics
 from sievewalk.results.selection import Truth, list_entries
 
 if TYPE_CHECKING:
@@ -197,7 +197,7 @@ class Fit:
         lines = "".join(f"<p>{html.escape(line)}</p>" for line in (self.headline, self.verdict.message))
         if model := self._model_lines():
             lines += "<pre>{}</pre>".format(html.escape("\n".join(model)))
-        return lines + self.summary()._repr_html_()
+        return without_mathematics(lines) + self.summary()._repr_html_()
 
 
 def generator_from(rng: Seed) -> np.random.Generator:

@@ -18,6 +18,7 @@ from sievewalk.results.entries import (
     printable,
     series_blocks,
     standardise,
+    without_mathematics,
 )
 from sievewalk.results.mixing import FEWEST_DRAWS, effective_size, measure_mixing, split_chains
 
@@ -40,7 +41,9 @@ class Summary(pd.DataFrame):  # type: ignore[misc]
         return str(self.formatted().to_string(max_rows=pd.get_option("display.max_rows"), line_width=width))
 
     def _repr_html_(self) -> str:
-        return str(self.formatted().to_html(max_rows=pd.get_option("display.max_rows"), border=0))
+        return without_mathematics(
+            self.formatted().to_html(max_rows=pd.get_option("display.max_rows"), border=0)
+        )
 
 
 def summarise(draws: Draws, labels: Labels, independent: bool) -> Summary:
