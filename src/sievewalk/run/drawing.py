@@ -16,8 +16,11 @@ from sievewalk.run.limits import require_memory
 _FIRST_DRAWS, _GROWTH = 64, 1.3
 # Kept draws are thinned by half when there are this many a chain, and it takes this many to make an effective one.
 _MANY_DRAWS, _WASTEFUL = 512, 5
-# A run is hopeless if, after this much work and this many sweeps, eight times the sweeps have not doubled the ESS.
-_PATIENT_WORK, _PATIENT_SWEEPS = 2e10, 20_000
+# A run is hopeless if, after this much work, eight times the sweeps have not doubled the ESS. It also gets this
+# many sweeps, unless they would take this many times the work, as does any run whose chains have begun to agree.
+_PATIENT_WORK, _PATIENT_SWEEPS, _MORE_PATIENT, _PROMISING_ESS = 6e10, 20_000, 10, 200
+# Warm-up was fooled if kept draws mix this many times worse than it showed.
+_RELAPSE = 8
 
 
 class Drawing:
@@ -57,13 +60,20 @@ class Drawing:
         inspect(self.chains, thoroughly=True)
         return self.fit(self._verdict(None))
 
-    def until(self, ess: float, *, may_thin: bool) -> Fit:
-        """The sweeps and the thinning do not depend on `ess`, so a larger one continues the same run."""
+    @property
+    def sweeps(self) -> int:
+        return self.chains.sweeps - self._first_sweep
+
+    def until(self, ess: float, promised: float, *, may_thin: bool) -> Fit | None:
+        """None if the effective draws a sweep fall far short of those promised.
+
+        The sweeps and the thinning do not depend on `ess`, so a larger one continues the same run.
+        """
         history: list[tuple[int, float]] = []
         while True:
             self.extend(max(_FIRST_DRAWS, 2 * math.ceil(self.count * _GROWTH / 2)))
             inspect(self.chains)
-            (quick, name), sweeps = worst_mixing(self.draws), self.chains.sweeps - self._first_sweep
+            (quick, name), sweeps = worst_mixing(self.draws), self.sweeps
             reached = quick
             if quick >= 0.9 * ess or quick == 0:
                 verdict = self._verdict(ess)
@@ -72,6 +82,8 @@ class Drawing:
                     return self.fit(verdict)
                 reached = min(quick, verdict.least_ess)
             history.append((sweeps, reached))
+            if len(history) > 4 and _RELAPSE * max(reached, self.chains.count) < promised * sweeps:
+                return None
             if self._is_hopeless(history):
                 raise self._failure(ess, name, sweeps)
             if may_thin and self.count >= _MANY_DRAWS and self.chains.count * self.count > _WASTEFUL * quick:
@@ -82,7 +94,8 @@ class Drawing:
     def _is_hopeless(self, history: list[tuple[int, float]]) -> bool:
         sweeps, reached = history[-1]
         earlier = [ess for then, ess in history if then <= sweeps / 8][-3:]
-        patient = sweeps < _PATIENT_SWEEPS or sweeps * self.chains.work < _PATIENT_WORK
+        longer = sweeps < _PATIENT_SWEEPS or reached > _PROMISING_ESS
+        patient = sweeps * self.chains.work < _PATIENT_WORK * (_MORE_PATIENT if longer else 1)
         return bool(earlier) and not patient and reached < 2 * max(np.median(earlier), 2 * self.chains.count)
 
     def _failure(self, ess: float, name: str, sweeps: int) -> ConvergenceError:

@@ -18,7 +18,7 @@ from sievewalk.steps.posterior import Piece, Posterior
 
 # The bottom level needs this many units. One above it needs more, or it does better among the hyperparameters.
 _FEWEST_MEMBERS, _FEWEST_UPPER_UNITS = 4, 8
-_MOST_INTERWOVEN = 6
+_MOST_INTERWOVEN, _WIDEST_NON_CENTRED = 6, 20
 MOST_CARRYING = 50  # hyperparameters that one fitted proposal moves, with a level in tow
 
 
@@ -56,10 +56,10 @@ class Hierarchy:
         self.top = np.setdiff1d(numbers, _union([level.numbers for level in self.levels]))
 
     def _lowest_level(self, numbers: Array) -> Level | None:
-        """Those with few neighbours or, where groups are crossed, those of the largest parameter."""
-        largest = max((np.intersect1d(own, numbers) for own in self.posterior.numbers.values()), key=len)
+        """Those with few neighbours or, where groups are crossed, those of one parameter, the larger the better."""
+        owns = sorted((np.intersect1d(own, numbers) for own in self.posterior.numbers.values()), key=len)
         fewest = _FEWEST_UPPER_UNITS if self.levels else _FEWEST_MEMBERS
-        for members in (numbers, numbers[~Neighbours(self.posterior, numbers).hubs()], largest):
+        for members in (numbers, numbers[~Neighbours(self.posterior, numbers).hubs()], *owns[::-1]):
             if len(members) < fewest:
                 continue
             graph = Neighbours(self.posterior, members)
@@ -84,6 +84,8 @@ class Hierarchy:
         posterior, blocks = self.posterior, []
         given = {posterior.free[name]: point[at] for name, at in posterior.numbers.items()}
         for hyperparameters, members, ties in self._clusters():
+            if len(hyperparameters) > _WIDEST_NON_CENTRED:
+                continue
             tables = Neighbours(posterior, members, ties).components(WIDEST_UNROLLED)
             group = Block(posterior, tables[0] if tables and len(tables) == 1 else members[:, None])
             try:

@@ -1,5 +1,6 @@
 """Gives every parameter a move: tries candidates in warm-up, and keeps the most effective for its work."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -20,7 +21,7 @@ from sievewalk.steps.posterior import Posterior
 _FIRST_TRIAL = 8 * FIRST_WINDOW
 # Another candidate is worth trying only if drawing the usual sample with the best so far would be this many
 # times the work of the whole race, and of drawing it with that candidate.
-_WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.0, 10_000, 3e9, 1e7
+_WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.5, 10_000, 3e9, 1e7
 
 
 def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step, Array]], Hierarchy | None]:
@@ -44,45 +45,63 @@ def assign(posterior: Posterior, steps: Sequence[Step]) -> tuple[list[tuple[Step
     return [(step, posterior.numbers_of(step.names or continuous)) for step in steps], rest
 
 
-def plan(run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: Hierarchy | None) -> Warmup:
-    """Chains under the best moves. If there was a choice, they are already warm."""
+class Planner:
+    """A race, which can be taken up again if its winner proves worse than it seemed."""
 
-    def options() -> Iterator[list[Move]]:
-        for extra in candidates(left, survey) if left else [[]]:
-            given = [
-                move for step, numbers in assigned for move in step.moves(run.posterior, numbers, survey)
-            ]
-            yield given + extra
+    def __init__(
+        self, run: Run, survey: Survey, assigned: list[tuple[Step, Array]], left: Hierarchy | None
+    ) -> None:
+        self.run, self.survey, self.has_choice = run, survey, left is not None
+        self.trials: list[Warmup] = []
+        self._untried: Iterator[list[Move]] = (
+            [move for step, numbers in assigned for move in step.moves(run.posterior, numbers, survey)]
+            + extra
+            for extra in (candidates(left, survey) if left else [[]])
+        )
+        self._nodes, self._compiled = len(ancestry([run.posterior.density])), 0.0
 
-    if not left:
-        return Warmup(Chains(run, next(options()), survey.starts))
-    trials: list[Warmup] = []
-    nodes, compiled = len(ancestry([run.posterior.density])), 0.0
-    for moves in options():
-        compiling = _COMPILING + _COMPILING_A_NODE * nodes * len(moves)
-        best, budget = max(trials, key=_merit, default=None), _remaining_work(trials)
-        racing = compiled + compiling + sum(trial.spent for trial in trials if trial is not best)
+    def choose(self) -> Warmup:
+        """Chains under the best moves. If there was a choice, they are already warm."""
+        if not self.has_choice:
+            self.trials += [Warmup(Chains(self.run, moves, self.survey.starts)) for moves in self._untried]
+            return self.trials[0]
+        passed_over = []
+        while self._budget > _WORTHWHILE_GAIN * _COMPILING and (moves := next(self._untried, None)):
+            if not self._enter(moves):
+                passed_over.append(moves)
+        self._untried = itertools.chain(passed_over, self._untried)
+        # One that has not settled goes on until it has had a fair share of what the best would still need.
+        while waiting := [trial for trial in self.trials if not (trial.settled or trial.exhausted)]:
+            trial = min(waiting, key=lambda trial: trial.spent)
+            if trial.spent > self._budget / 8:
+                break
+            trial.extend()
+        return max(self.trials, key=_merit)
+
+    @property
+    def _budget(self) -> float:
+        """The work of drawing the usual sample with the best trial that can be trusted."""
+        trusted = [trial for trial in self.trials if trial.settled and not trial.doubted and trial.efficiency]
+        return min((_USUAL_ESS / trial.efficiency for trial in trusted), default=math.inf)
+
+    def _enter(self, moves: list[Move]) -> bool:
+        compiling = _COMPILING + _COMPILING_A_NODE * self._nodes * len(moves)
+        best, budget = max(self.trials, key=_merit, default=None), self._budget
+        racing = self._compiled + compiling + sum(trial.spent for trial in self.trials if trial is not best)
         least = _USUAL_ESS * sum(
             move.work * move.repeats for move in moves
         )  # if every sweep gave a fresh draw
         if budget < _WORTHWHILE_GAIN * max(racing, least):
-            continue
-        start, compiled = survey.starts, compiled + compiling * bool(trials)
+            return False
+        start = self.survey.starts
         if best and best.mixed:
             start = best.chains.points
             for move in moves:
                 move.learn(best.draws)
-        trials.append(trial := Warmup(Chains(run, moves, start)))
+        self._compiled += compiling * bool(best)
+        self.trials.append(trial := Warmup(Chains(self.run, moves, start)))
         _try_out(trial, compiling, budget / 8)
-        if _remaining_work(trials) < _WORTHWHILE_GAIN * _COMPILING:
-            break
-    # One that has not settled goes on until it has had a fair share of what the best would still need.
-    while waiting := [trial for trial in trials if not (trial.settled or trial.exhausted)]:
-        trial = min(waiting, key=lambda trial: trial.spent)
-        if trial.spent > _remaining_work(trials) / 8:
-            break
-        trial.extend()
-    return max(trials, key=_merit)
+        return True
 
 
 def _try_out(trial: Warmup, compiling: float, most: float) -> None:
@@ -92,12 +111,6 @@ def _try_out(trial: Warmup, compiling: float, most: float) -> None:
         if trial.window >= _FIRST_TRIAL and trial.spent > patience * compiling:
             return
         trial.extend()
-
-
-def _remaining_work(trials: list[Warmup]) -> float:
-    """Of drawing the usual sample with the best trial that can be trusted."""
-    trusted = [trial for trial in trials if trial.settled and not trial.doubted and trial.efficiency]
-    return min((_USUAL_ESS / trial.efficiency for trial in trusted), default=math.inf)
 
 
 def _merit(trial: Warmup) -> tuple[bool, bool, float, float]:

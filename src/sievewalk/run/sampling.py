@@ -1,6 +1,7 @@
 """`sample`: from a model to a fit."""
 
 import functools
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -21,7 +22,7 @@ from sievewalk.run.evaluator import Evaluator
 from sievewalk.run.hierarchy import Hierarchy
 from sievewalk.run.limits import require_memory, require_size
 from sievewalk.run.monitor import Monitor, OutOfTimeError
-from sievewalk.run.planner import assign, plan
+from sievewalk.run.planner import Planner, assign
 from sievewalk.run.remote import Remote
 from sievewalk.run.starts import Init, survey
 from sievewalk.run.workers import Workers, usable_cores
@@ -30,7 +31,7 @@ from sievewalk.steps.geometry import Survey
 from sievewalk.steps.posterior import Posterior
 
 _CHAINS, _CHAINS_IN_PYTHON = 16, 4
-_VERIFIED_STARTS = 4
+_VERIFIED_STARTS, _MOST_RELAPSES = 4, 3
 
 
 def sample(
@@ -107,15 +108,25 @@ def sample(
 
         found = _survey(run, left, init, chains)
         monitor.begin("Warming up", None if left else warmup)
-        tuning = plan(run, found, assigned, left)
-        tuning.run(warmup)
-
-        run.keeping, automatic = True, thin is None and (draws is None or not steps)
-        drawing = Drawing(
-            tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(run.seed)}
+        planner, automatic = (
+            Planner(run, found, assigned, left),
+            thin is None and (draws is None or not steps),
         )
-        drawings.append(drawing)
-        fit = drawing.exactly(draws) if draws else drawing.until(ess, may_thin=automatic)
+        for relapses in itertools.count():
+            tuning = planner.choose()
+            tuning.run(warmup)
+            run.keeping = True
+            drawing = Drawing(
+                tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(run.seed)}
+            )
+            drawings[:] = [drawing]
+            promised = tuning.ess / tuning.window if warmup is None and relapses < _MOST_RELAPSES else 0
+            fit = drawing.exactly(draws) if draws else drawing.until(ess, promised, may_thin=automatic)
+            if fit is not None:
+                break
+            run.keeping = False
+            monitor.begin("Warming up again")
+            tuning.extend(max(2 * tuning.window, drawing.sweeps))
         if run.checkpoint:
             run.checkpoint.conclude(fit)
     if not fit.converged:

@@ -13,6 +13,8 @@ from sievewalk.run.health import inspect, worst_mixing
 from sievewalk.run.sweep import FREE
 
 FIRST_WINDOW = 24
+# Cheap sweeps get a longer first window, as Python's share of a short one would be most of its time.
+_FIRST_WORK, _LONGEST_FIRST_WINDOW = 1e8, 192
 _ROUNDS, _FEWEST_TRIALS_A_ROUND = 8, 48
 _MOST_ROWS, _MOST_ENTRIES = 512, 2**22
 # Chains have forgotten their starts when each has this many effective draws in a single window.
@@ -28,12 +30,13 @@ class Warmup:
         self.draws: Array = chains.points[:, None]
         self.ess, self.window, self.spent, self.efficiency = 0.0, 0, 0.0, 0.0
         self.doubted = False
+        self._first_window = int(np.clip(_FIRST_WORK // chains.work, FIRST_WINDOW, _LONGEST_FIRST_WINDOW))
 
     @property
     def mixed(self) -> bool:
         enough = max(_SETTLED_ESS, _SETTLED_ESS_A_CHAIN * self.chains.count)
         recorded = self.draws.shape[0] * self.draws.shape[1]
-        return self.window > FIRST_WINDOW and self.ess >= min(enough, recorded / 3)
+        return self.window > self._first_window and self.ess >= min(enough, recorded / 3)
 
     @property
     def settled(self) -> bool:
@@ -56,7 +59,7 @@ class Warmup:
     def extend(self, sweeps: int | None = None) -> None:
         """Run one more window, by default twice as long as the last."""
         chains, posterior = self.chains, self.chains.run.posterior
-        self.window = sweeps or max(FIRST_WINDOW, 2 * self.window)
+        self.window = sweeps or max(self._first_window, 2 * self.window)
         before = self.spent
         self.draws = self._tune_scales(self.window)
         inspect(chains)

@@ -69,6 +69,7 @@ class FittedIndependence(Move):
         self.room = max(len(shapes), _MOST_COMPONENTS if splitting and block.width <= _WIDEST_MIXTURE else 1)
         self.acceptance, self.stride = 0.5, 2 / math.sqrt(block.width)
         self._walks = np.zeros(2)  # tried and accepted, since the stride last changed
+        self._trials = 0.0  # in this window
         self._publish()
 
     def _publish(self) -> None:
@@ -117,6 +118,7 @@ class FittedIndependence(Move):
         accepted, walks, walked = (float(rates[name][0]) for name in self.tallies)
         if walks < 1:
             self.acceptance += ((accepted - walked) / (1 - walks) - self.acceptance) / 2
+        self._trials += float(rates["trials"])
         self._walks += rates["trials"] * np.array([walks, walked])
         if self._walks[0] >= _FEWEST_WALKS:
             factor = step_correction(self._walks[1] / self._walks[0], _WALK_ACCEPTANCE) ** 0.7
@@ -125,7 +127,7 @@ class FittedIndependence(Move):
 
     def learn(self, draws: Array) -> None:
         own, width, poor = self.block.among(draws), self.block.width, self.acceptance < _GOOD_ACCEPTANCE
-        self.content = not poor or (len(own) >= _MANY_DRAWS and len(own) * self.work >= _MUCH_WORK)
+        self.content, self._trials = not poor or self._trials >= max(_MANY_DRAWS, _MUCH_WORK / self.work), 0.0
         distinct = 1 + int((own[1:, 0, 0] != own[:-1, 0, 0]).sum())
         if distinct < 10 * width:
             return
