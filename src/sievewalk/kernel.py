@@ -39,6 +39,7 @@ class Kernel:
         supports: Mapping[str, Support],
         differences: list[str] | None = None,
     ) -> None:
+        slips.check_size(supports)
         self.function, self.supports = function, dict(supports)
         self.variables = {
             name: variable(each.shape, each.dtype, ("value", name)) for name, each in supports.items()

@@ -1,6 +1,7 @@
 """Common mistakes in a kernel, each with a message that says what to do."""
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from sievewalk.supports import Support
 from sievewalk.trace.session import Session
 
 RETURNS_NONE = "The kernel returns None. End every branch with `return`; return -np.inf for zero density."
+MOST_COORDINATES = 2_000_000
 _PROBES = 8
 
 
@@ -34,6 +36,16 @@ def check_names(function: Callable[..., Any], names: Collection[str]) -> None:
             f"The kernel takes ({', '.join(signature.parameters)}), but the model names ({', '.join(names)}):"
             f" {error}. Give each parameter a support under its own name; bind data with functools.partial."
         ) from None
+
+
+def check_size(supports: Mapping[str, Support]) -> None:
+    """Even tracing takes memory for each entry."""
+    sizes = {name: math.prod(each.free_shape) for name, each in supports.items()}
+    if (size := sum(sizes.values())) > MOST_COORDINATES:
+        raise ModelError(
+            f"The model has {size:,} free parameters, and the limit is {MOST_COORDINATES:,}. "
+            f"Make {max(sizes, key=sizes.__getitem__)} smaller, or integrate it out."
+        )
 
 
 def check_is_one_number(result: Any) -> None:

@@ -1,6 +1,7 @@
 """Indices and slices that depend on a parameter."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from tracing import source
@@ -12,6 +13,7 @@ from sievewalk.trace.recording import record_in
 from sievewalk.trace.session import Session
 
 data = np.array([0.1, 0.5, -0.2, 0.3])
+series = pd.Series(data, [3, 2, 1, 0])
 counts = np.array([4, 5, 0, 3, 1, 0, 1])
 
 
@@ -113,3 +115,30 @@ def test_a_change_point_compiles_with_scipy_stats():
     assert model.compiled
     for k in range(8):
         assert model.log_density(k=k, early=3.0, late=0.5) == pytest.approx(kernel(k, 3.0, 0.5))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda k, j, x: (
+            [stats.norm, stats.laplace, stats.cauchy][k - 1].logpdf(x) + {0: 1.0, 1: 2.0, 2: 0.5}[j]
+        ),
+        lambda k, j, x: sum(x**power for power in range(k + j)),
+        lambda k, j, x: np.concatenate([np.full(k, x), np.full(4 - k, j)]) @ data,
+        lambda k, j, x: np.concatenate([data[:k] - x, data[k:] * j]) @ data + np.var(data[:k]),
+        lambda k, j, x: np.arange(k).sum() * x + (np.eye(j).sum() if k > j else -np.inf),
+        lambda k, j, x: (1.0, 2.0, 5.0, 7.0)[int(3 * x)],
+        lambda k, j, x: (series * x)[k] + series.iloc[j],
+    ],
+    ids=source,
+)
+def test_a_small_integer_takes_each_value_in_turn(kernel):
+    model = sw.Model(kernel, k=sw.Integer(1, 3), j=sw.Integer(0, 2), x=sw.Interval(0, 1))
+    assert model.compiled, model.explain()
+    for k, j in np.ndindex(3, 3):
+        point = {"k": k + 1, "j": j, "x": 0.1 + 0.4 * k}
+        assert model.log_density(**point) == pytest.approx(kernel(**point))
+
+
+def test_a_wide_integer_as_a_count_falls_back():
+    assert "used as a count" in sw.Model(lambda k: -sum(range(k)), k=sw.Integer(0, 64)).explain()

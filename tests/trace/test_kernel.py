@@ -144,3 +144,10 @@ def test_the_users_exception_comes_through_compiled_code():
     assert model.compiled and model.log_density(mu=1) == -1
     with pytest.raises(ValueError, match="no such row"):
         model.log_density(mu=3)
+
+
+def test_a_huge_model_is_refused_before_it_is_traced():
+    calls = []
+    with pytest.raises(ModelError, match="10,000,000,000 free parameters"):
+        Model(lambda x: calls.append(x), x=Real(10**10)).explain()
+    assert not calls

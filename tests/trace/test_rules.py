@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, linalg, special
+from scipy import integrate, interpolate, linalg, special, stats
 from tracing import assert_refused, assert_same, source
 
 from sievewalk.graph import arrays, variable
@@ -224,7 +224,31 @@ PYTHON = [
 ]
 
 
-@pytest.mark.parametrize("function", SHAPES + REDUCTIONS + NUMERICS + LINEAR + PYTHON, ids=source)
+AXES, table = (np.array([-9.0, -1, 0.5, 9]), np.array([9.0, 0, -9])), rng.normal(size=(4, 3, 2))
+surface = interpolate.RegularGridInterpolator(AXES, table[..., 0])
+patches = [
+    interpolate.RegularGridInterpolator(
+        [each / 9 for each in AXES], table, bounds_error=False, fill_value=fill
+    )
+    for fill in (None, -np.inf)
+]
+line, plane = stats.gaussian_kde(grid), stats.gaussian_kde(A[:2], weights=w)
+TABLES = [
+    lambda x: (surface(x[:2]), surface(x), surface((x[0], x[1])), surface((x, w)), surface([[x[0], 1]])),
+    lambda x: (patches[0](x.reshape(2, 2)), patches[1](x), patches[1]((x[:, None], x))),
+    lambda x: (line(x), line.logpdf(x[0]), plane.pdf(x[:2]), plane.logpdf(np.outer(x[:2], w))),
+    lambda x: (
+        np.vander(x),
+        np.vander(x, 3, increasing=True),
+        np.percentile(x, 68),
+        np.quantile(x, [0, 0.3, 1]),
+    ),
+    lambda x: (np.cov(x), np.cov(x, w), np.cov(A * x, ddof=0), np.cov(A * x, rowvar=False)),
+    lambda x: (np.corrcoef(x, w), np.corrcoef(A * x, rowvar=False), np.corrcoef(x)),
+]
+
+
+@pytest.mark.parametrize("function", SHAPES + REDUCTIONS + NUMERICS + LINEAR + PYTHON + TABLES, ids=source)
 def test_rule(function):
     assert_same(function)
 
@@ -258,6 +282,13 @@ def test_squared_norms_are_plain_sums_of_squares():
     assert record(lambda x: (np.linalg.norm(x) / 2) ** 2, x) is squares / 4.0
 
 
+def over_whole_part(x):
+    try:
+        return 1 / math.floor(x)
+    except ZeroDivisionError:
+        return 0.0
+
+
 @pytest.mark.parametrize(
     "function, message",
     [
@@ -270,6 +301,7 @@ def test_squared_norms_are_plain_sums_of_squares():
         (lambda x: np.ma.masked_less(w, 1.5) * x, "MaskedArray"),
         (lambda x: (A * x).T.ravel("K"), "layout"),
         (lambda x: np.errstate(all="raise"), "floating-point warnings"),
+        (lambda x: over_whole_part(x[0]), "dividing by the integer 0"),
         (lambda x: 1j * x, "real numbers"),
         (lambda x: np.interp(x, [1, 0], [0, 1]), "do not increase"),
         (lambda x: x + np.ones(3), "ValueError"),

@@ -92,7 +92,7 @@ def test_nan_where_scipy_raises(function):
         (lambda v: stats.gamma(v).entropy(), "scipy.stats.gamma.entropy cannot"),
         (lambda v: stats.multivariate_normal(v).mean + 1, "multivariate_normal.mean cannot"),
         (lambda v: stats.multivariate_normal.logpdf(v, allow_singular=True), "allow_singular"),
-        (lambda v: KERNEL_ESTIMATE.logpdf(v), "gaussian_kde.logpdf cannot"),
+        (lambda v: KERNEL_ESTIMATE.integrate_box_1d(0, v), "gaussian_kde.integrate_box_1d cannot"),
         (lambda v: stats.norm.logpmf(v), "logpmf"),
     ],
 )

@@ -167,6 +167,14 @@ def test_python_as_people_write_it(function):
             (frame.a * x[0])[frame.b > 1],
             (frame.a * x[0]).std(),
         ),
+        lambda x: (
+            (kept := (frame.gap * x[0])[frame.b > -(x[1] ** 2)]).sum(),
+            np.mean(2 * kept),
+            np.log(kept).sum(),
+            sum(kept),
+            kept @ kept,
+            stats.norm.logpdf(kept).sum(),
+        ),
         lambda x: ((frame * x[:3]).sum(axis=1), (frame * x[0]).sum().sum(), (frame * x[0])["b"], len(frame)),
         lambda x: (
             frame.assign(r=frame.a - x[0], s=lambda f: f.r**2).s.clip(0, 1),

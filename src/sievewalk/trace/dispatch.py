@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sievewalk.trace import ufuncs
-from sievewalk.trace.session import count_operation, current_session, guarded, refuse
+from sievewalk.trace import ranges, ufuncs
+from sievewalk.trace.session import count_operation, current_session, guarded, is_tried, refuse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 ALWAYS: set[str] = set()
 _PLAIN = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
+_DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 
 def rule(*names: str, always: bool = False) -> Callable[[Function], Function]:
@@ -63,7 +64,16 @@ def operate(real: Callable[..., Any], ufunc: np.ufunc, *operands: Any) -> Any:
         return run(real, operands, {})
     if any(each is None or isinstance(each, str) for each in operands):
         return NotImplemented
+    if ufunc in _DIVISIONS and is_tried() and _may_be_integer_zero(operands[1]):
+        refuse("dividing by the integer 0 raises in Python but not in NumPy; test for it with `if`")
     return elementwise(ufunc, operands)
+
+
+def _may_be_integer_zero(divisor: Any) -> bool:
+    if not isinstance(divisor, traced.Traced) or divisor.shape or divisor.dtype.kind == "f":
+        return False
+    low, high = ranges.range_of(divisor.node)
+    return low <= 0 <= high
 
 
 @guarded
@@ -86,6 +96,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             refuse(f"these options of {function.__name__} cannot be compiled")
         return elementwise(function, args)
     if name not in RULES:
+        if all(traced.is_known(each) or _is_enumerated(each) for each in (*args, *kwargs.values())):
+            return run(function, args, kwargs)
         refuse(f"{name} cannot be compiled")
     kwargs.pop("out", None)
     if _owner(function) is not None:
@@ -94,6 +106,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name.endswith(("outer", "einsum", "tensordot", "kron")):
         current_session().paired.update(np.shape(result))
     return result
+
+
+def _is_enumerated(value: Any) -> bool:
+    return isinstance(value, traced.Traced) and not value.shape and ranges.enumerated(value.node) is not None
 
 
 def _call_into(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -125,7 +141,9 @@ def elementwise(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     for operand in operands:
         if type(operand) is not traced.Traced and type(operand) not in _PLAIN:
             if isinstance(operand, selection.Selection):
-                return operand.alongside(functools.partial(call, ufunc), operands)
+                result = operand.alongside(functools.partial(call, ufunc), operands)
+                result.is_series = any(isinstance(each, type(result)) and each.is_series for each in operands)
+                return result
             if ufunc is np.matmul and isinstance(operand, foreign.Foreign) and hasattr(operand, "tocoo"):
                 matrix, vector = (
                     (operand, operands[1]) if operand is operands[0] else (operand.T, operands[0])

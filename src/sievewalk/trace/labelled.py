@@ -78,11 +78,11 @@ class Labelled(StandIn):
         return Labelled(picked, numbers.axes) if picked.shape else wrap(picked)
 
     def __getitem__(self, key: Any) -> Any:
-        if len(self.axes) == 1 and not is_known(key):
+        if len(self.axes) == 1 and not is_known(key) and node_of(key).dtype is bool:
             _common_axes([self, key])
-            return (
-                self._array[wrap(ops.cast(node_of(key), bool))] if node_of(key).dtype is bool else known(key)
-            )
+            selection = self._array[wrap(node_of(key))]
+            selection.is_series = True
+            return selection
         return self._moved(lambda numbers: numbers[known(key)])
 
     def __getattr__(self, name: str) -> Any:

@@ -1,13 +1,14 @@
-"""Checks of an index that depends on a parameter, left out where simple bounds show it to be in range."""
+"""Simple bounds on values. They spare the check of an index, and let a small integer take each value in turn."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, ops
+from sievewalk.graph import Array, Node, arrays, constant, ops
 from sievewalk.graph.node import ancestry
-from sievewalk.trace.session import Range, current_path, current_session, raise_where
+from sievewalk.graph.rewrite import substitute
+from sievewalk.trace.session import MOST_VALUES, Range, current_path, current_session, decide, raise_where
 
 _ANY: Range = (-math.inf, math.inf)
 
@@ -30,6 +31,24 @@ def from_start(index: Node, length: int) -> Node:
 def checked(index: Node, length: int) -> Node:
     require_between(index, -length, length - 1)
     return from_start(index, length)
+
+
+def enumerated(root: Node) -> Array | None:
+    """The value on this path, if it rests only on integers of few values. Other paths will take the others."""
+
+    def is_choice(node: Node) -> bool:
+        return node.op in ("variable", "gather", "to_int") and node.dtype is int and not node.shape
+
+    path = current_path.get()
+    unknown = [node for node in ancestry([root], is_choice) if is_choice(node) or node.op == "variable"]
+    spans = [range_of(node) if is_choice(node) else _ANY for node in unknown]
+    if path is None or not math.prod(high - low + 1 for low, high in spans) <= MOST_VALUES:
+        return None
+    for node, (low, high) in zip(unknown, spans, strict=True):
+        if node not in path.pinned:
+            others = (value for value in range(int(low), int(high)) if decide(ops.equal(node, value)))
+            path.pinned[node] = constant(next(others, int(high)))
+    return substitute([root], path.pinned)[0].value
 
 
 def range_of(root: Node) -> Range:

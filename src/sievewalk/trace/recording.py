@@ -62,7 +62,10 @@ def record_in(session: Session, function: Callable[..., Any], args: Any, kwargs:
         nodes = explore(functools.partial(run, spoiled=False), session, where, is_density=not streams)
         if state.written:
             again = explore(
-                functools.partial(run, spoiled=True), Session(where), where, is_density=not streams
+                functools.partial(run, spoiled=True),
+                Session(where, ranges=session.ranges),
+                where,
+                is_density=not streams,
             )
             if again != nodes:
                 refuse_state(next(iter(state.written.values()))[0], where)

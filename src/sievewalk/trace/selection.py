@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays
-from sievewalk.trace import dispatch
+from sievewalk.graph import Node, arrays, ops
+from sievewalk.trace import dispatch, ranges
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import StandIn, node_of, wrap
 
@@ -15,15 +15,22 @@ _LIMITS = "a selection whose length depends on a parameter can only be summed or
 
 
 class Selection(StandIn):
-    """All the entries, and a mask of those that count. The others are carried along and then ignored."""
+    """All the entries, and a mask of those that count. The others are carried along and then ignored.
 
-    ndim = 1
+    If it `is_series`, it came from pandas, whose reductions skip NaN.
+    """
+
+    ndim, is_series = 1, False
 
     def __init__(self, values: Node, mask: Node) -> None:
         self.values, self.mask = values, mask
 
     def real_value(self) -> Any:
         refuse(_LIMITS)
+
+    def content(self) -> Node:
+        mask = None if self.is_series else ranges.enumerated(self.mask)
+        return refuse(_LIMITS) if mask is None else self.values[mask]
 
     def example(self) -> Any:
         return np.zeros(0, self.values.dtype)
@@ -47,17 +54,22 @@ class Selection(StandIn):
         values = node_of(function(*map(whole, operands)))
         return Selection(values, self.mask) if values.shape == self.values.shape else refuse(_LIMITS)
 
+    def total(self) -> Any:
+        """The sum that skips nothing."""
+        return np.sum(Selection(self.values, self.mask))
+
     def own_rule(self, name: str) -> Callable[..., Any] | None:
         """The meaning of a NumPy function whose first argument this is, if it has one."""
         short = name.removeprefix("numpy.")
+        counted = self.mask & ~ops.isnan(self.values) if self.is_series else self.mask
         if short == "mean":
-            return lambda: np.sum(self) / self.size
+            return lambda: np.sum(self) / wrap(arrays.total(counted))
         if short in ("sum", "prod", "any", "all", "max", "min"):
             return functools.partial(
-                dispatch.call, getattr(np, short), wrap(self.values), where=wrap(self.mask)
+                dispatch.call, getattr(np, short), wrap(self.values), where=wrap(counted)
             )
         if short == "dot":
-            return lambda other: np.sum(self * other)
+            return self.__matmul__
         return None
 
     def __getattr__(self, name: str) -> Any:
@@ -71,4 +83,4 @@ class Selection(StandIn):
     __len__ = __iter__ = __getitem__ = __setitem__ = __bool__
 
     def __matmul__(self, other: Any) -> Any:
-        return np.sum(self * other)
+        return (self * other).total()

@@ -12,6 +12,7 @@ from typing import NoReturn, ParamSpec, TypeVar
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Node, constant, ops
+from sievewalk.graph.rewrite import substitute
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -58,6 +59,7 @@ class Path:
     session: Session
     planned: list[bool]
     decided: dict[Node, bool] = field(default_factory=dict)
+    pinned: dict[Node, Node] = field(default_factory=dict)  # integers that have one value on this path
     operations: int = 0
     lines: list[str] = field(default_factory=list)  # the user's line for each decision
     raised: BaseException | None = None  # on behalf of a library, by `raise_where`
@@ -146,6 +148,8 @@ def decide(condition: Node) -> bool:
     if condition.op == "bitwise_xor" and condition.args[1].is_filled_with(True):
         return not decide(condition.args[0])
     path = active_path()
+    if path.pinned and (settled := substitute([condition], path.pinned)[0]).is_constant:
+        return bool(settled.value)
     if condition not in path.decided:
         taken = len(path.decided)
         if taken >= MOST_PATHS:
@@ -158,10 +162,14 @@ def decide(condition: Node) -> bool:
 def raise_where(condition: Node | Callable[[], Node], error: Exception) -> None:
     """Raise as a library would, if the user is ready to catch it. Otherwise the value is left to be NaN."""
     path = current_path.get()
-    ready = any(frame.f_lasti in span for frame in user_frames() for span in _tried(frame.f_code))
-    if path is not None and ready and decide(condition() if callable(condition) else condition):
+    if path is not None and is_tried() and decide(condition() if callable(condition) else condition):
         path.raised = error
         raise error
+
+
+def is_tried() -> bool:
+    """Whether the user's code is inside a `try`."""
+    return any(frame.f_lasti in span for frame in user_frames() for span in _tried(frame.f_code))
 
 
 @functools.lru_cache(maxsize=256)

@@ -34,7 +34,11 @@ class StandIn:
 
     def real_value(self) -> Any:
         """What it stands for."""
-        refuse("a value that depends on a parameter is used where only a fixed one can be compiled")
+        return self._on_this_path("used where only a fixed one can be compiled")
+
+    def _on_this_path(self, purpose: str) -> Any:
+        """A real value for one that is not known."""
+        refuse(f"a value that depends on a parameter is {purpose}")
 
     def content(self) -> Any:
         """Its node, or the real value from which to make one."""
@@ -55,9 +59,7 @@ class StandIn:
         return dispatch.call(function, *args, **kwargs)
 
     def _demanded(self, purpose: str) -> Any:
-        if not self.is_known:
-            refuse(f"a value that depends on a parameter is {purpose}")
-        return self.real_value()
+        return self.real_value() if self.is_known else self._on_this_path(purpose)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._demanded("passed to code that needs a real array"), dtype, copy=copy)

@@ -16,6 +16,7 @@ from sievewalk.distributions.univariate import Univariate
 from sievewalk.graph import Node, arrays, ops
 from sievewalk.trace import dispatch, foreign, traced
 from sievewalk.trace.generator import TracedGenerator, as_integers, shape_of
+from sievewalk.trace.rules.tables import kde_log_density
 from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import count_operation, guarded, raise_where, refuse
 
@@ -110,6 +111,10 @@ class _Whole(_Methods):
 
     def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
         found = self.on_nodes()
+        is_kde = type(self._real) is sys.modules["scipy.stats"].gaussian_kde
+        if is_kde and method in ("logpdf", "pdf", "evaluate", "__call__") and not kwargs:
+            logs = kde_log_density(self._real, *map(traced.node_of, args))
+            return logs if method == "logpdf" else ops.exp(logs)
         if found is None or kwargs:
             raise NotImplementedError
         return _evaluate(found, {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf"}.get(method, method), *args)

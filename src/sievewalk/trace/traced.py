@@ -12,7 +12,7 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, Shape, arrays, constant
 from sievewalk.graph.node import intern
-from sievewalk.trace import dispatch
+from sievewalk.trace import dispatch, ranges
 from sievewalk.trace.session import count_operation, current_session, decide, guarded, refuse, users_line
 from sievewalk.trace.stand_in import BINARY
 from sievewalk.trace.stand_in import StandIn as StandIn
@@ -113,6 +113,10 @@ class Traced(StandIn):
         view = self.locate(self._store.data).view()
         view.flags.writeable = False
         return view
+
+    def _on_this_path(self, purpose: str) -> Any:
+        found = None if self._scalar is None else ranges.enumerated(self._scalar)
+        return super()._on_this_path(purpose) if found is None else found[()]
 
     @property
     def dtype(self) -> np.dtype[Any]:

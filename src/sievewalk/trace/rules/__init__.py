@@ -11,4 +11,5 @@ from sievewalk.trace.rules import (  # noqa: F401
     python,
     reductions,
     shapes,
+    tables,
 )

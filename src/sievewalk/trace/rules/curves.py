@@ -35,7 +35,7 @@ def _digitize(x: Node, bins: Node, right: bool = False) -> Node:
     return _searchsorted(bins, x, "left" if right else "right")
 
 
-def _cell(knots: Node, x: Node) -> Node:
+def cell_of(knots: Node, x: Node) -> Node:
     return ops.clip(_searchsorted(knots, x, "right") - 1, 0, knots.size - 2)
 
 
@@ -43,7 +43,7 @@ def _cell(knots: Node, x: Node) -> Node:
 def _interp(x: Node, xp: Node, fp: Node, left: Node | None = None, right: Node | None = None) -> Node:
     if xp.is_constant and (np.diff(xp.value) < 0).any():
         refuse("the points given to np.interp do not increase; sort them")
-    cell, slopes = _cell(xp, x), (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
+    cell, slopes = cell_of(xp, x), (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
     start, height, slope = (arrays.gather(each, [cell]) for each in (xp, fp, slopes))
     line = ops.where(ops.equal(x, start), height, slope * (x - start) + height)
     line = ops.where(x >= xp[-1], fp[-1] if right is None else ops.where(x > xp[-1], right, fp[-1]), line)
@@ -61,6 +61,14 @@ def _polyval(p: Node, x: Node) -> Node:
 @node_rule("numpy.polynomial.polynomial.polyval")
 def _polyval_rising(x: Node, c: Node) -> Node:
     return _polyval(arrays.reshape(c[::-1], c.shape + (1,) * x.ndim), x)
+
+
+@node_rule("numpy.vander")
+def _vander(x: Node, N: int | None = None, increasing: bool = False) -> Node:
+    powers = [broadcast(x.dtype(1), x.shape)]
+    for _ in range((x.size if N is None else N) - 1):
+        powers.append(powers[-1] * x)
+    return arrays.stack(powers if increasing else powers[::-1], -1)
 
 
 @rule("numpy.poly1d")
@@ -94,7 +102,7 @@ def _call_spline(curve: Any, x: Node) -> Node:
     if curve.c.ndim != 2 or curve.extrapolate == "periodic" or curve.x[0] > curve.x[-1]:
         refuse("only a spline with one output, that is not periodic, can be compiled")
     knots = constant(curve.x)
-    cell = _cell(knots, x)
+    cell = cell_of(knots, x)
     value = _polyval(constant(curve.c)[:, cell], x - knots[cell])
     return value if curve.extrapolate else ops.where((x < knots[0]) | (x > knots[-1]), np.nan, value)
 
@@ -102,7 +110,7 @@ def _call_spline(curve: Any, x: Node) -> Node:
 def _between(knots: Node, heights: Node, x: Node, bounds_error: bool, fill_value: Any) -> Node:
     """As a linear `interp1d`."""
     if isinstance(fill_value, str):  # "extrapolate"
-        cell = _cell(knots, x)
+        cell = cell_of(knots, x)
         return (heights[cell + 1] - heights[cell]) / (knots[cell + 1] - knots[cell]) * (
             x - knots[cell]
         ) + heights[cell]

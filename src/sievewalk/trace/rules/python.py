@@ -81,7 +81,7 @@ def _is_whole_array(values: Any) -> bool:
 def _sum(values: Iterable[Any], /, start: Any = 0) -> Any:
     if not _is_whole_array(values):
         return sum(values, start)
-    return start + np.sum(values if isinstance(values, Selection) else wrap(node_of(values)))
+    return start + (values.total() if isinstance(values, Selection) else np.sum(wrap(node_of(values))))
 
 
 def _logical(real: Callable[..., bool], reduce: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sievewalk.graph import Node, arrays, loops, ops
 from sievewalk.graph.arrays import Axes
@@ -201,6 +202,37 @@ def _median(a: Node) -> Node:
     ordered = _sort(arrays.ravel(a))
     middle = (ordered[(a.size - 1) // 2] + ordered[a.size // 2]) / 2
     return ops.where(arrays.any_true(ops.isnan(a)), np.nan, middle)
+
+
+@node_rule("numpy.quantile")
+def _quantile(a: Node, q: ArrayLike) -> Node:
+    ordered, place = _sort(arrays.ravel(a)), np.asarray(q) * (a.size - 1)
+    if place.min() < 0 or place.max() > a.size - 1:
+        raise ValueError("A quantile must lie between 0 and 1.")
+    below, above = (ordered[whole(place).astype(int)] for whole in (np.floor, np.ceil))
+    return ops.where(arrays.any_true(ops.isnan(a)), np.nan, below + (above - below) * (place % 1))
+
+
+node_rule("numpy.percentile")(lambda a, q: _quantile(a, q.value / 100))
+
+
+@node_rule("numpy.cov")
+def _covariance(m: Node, y: Node | None = None, rowvar: bool = True, *, ddof: int = 1) -> Node:
+    given = [each for each in (m, y) if each is not None]
+    if not rowvar and any(each.ndim == 2 and each.shape[0] == 1 for each in given):
+        refuse("np.cov of a single row with rowvar=False cannot be compiled")
+    rows = arrays.combine([each if rowvar else arrays.transpose(each) for each in given], np.vstack)
+    gaps = rows - _mean(rows, 1, keepdims=True)
+    return arrays.rearrange(gaps @ arrays.transpose(gaps) / max(rows.shape[1] - ddof, 0), np.squeeze)
+
+
+@node_rule("numpy.corrcoef")
+def _correlation(x: Node, y: Node | None = None, rowvar: bool = True) -> Node:
+    covariance = _covariance(x, y, rowvar)
+    if not covariance.shape:
+        return covariance / covariance
+    deviations = ops.sqrt(arrays.diagonal(covariance))
+    return ops.clip(covariance / deviations[:, None] / deviations, -1.0, 1.0)
 
 
 @node_rule("numpy.bincount")
