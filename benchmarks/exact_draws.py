@@ -1,8 +1,9 @@
 """Exact draws beside SciPy's NumericalInversePolynomial: `python benchmarks/exact_draws.py`.
 
-Every figure is the best of several runs, in wall time.
+Times are wall times. Set-up and the regression are timed once, and all else is the best of several runs.
 """
 
+import functools
 import math
 import os
 import time
@@ -11,6 +12,7 @@ import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
+from scipy import stats
 from scipy.stats.sampling import NumericalInversePolynomial
 
 import sievewalk as sw
@@ -39,8 +41,8 @@ def compare(name, log_kernel, low, high, centre):
         density = SimpleNamespace(pdf=lambda x: math.exp(log_kernel(x)))
         peer = NumericalInversePolynomial(density, center=centre, domain=(low, high), random_state=1)
     theirs = best(lambda: peer.rvs(DRAWS), repeats=3)
-    one = best(lambda: sampler.rvs(DRAWS, rng=1, threads=1))
-    every = best(lambda: sampler.rvs(DRAWS, rng=1))
+    one = best(lambda: sampler.rvs(DRAWS, rng=1, threads=1), repeats=20)
+    every = best(lambda: sampler.rvs(DRAWS, rng=1), repeats=20)
     small = best(lambda: sampler.rvs(100, rng=generator), calls=2000)
     tracemalloc.start()
     sampler.rvs(DRAWS, rng=1)
@@ -50,6 +52,18 @@ def compare(name, log_kernel, low, high, centre):
         f"{name:11}{theirs / DRAWS * 1e9:9.1f}{one / DRAWS * 1e9:13.1f}{theirs / one:7.1f}{one / every:9.2f}"
         f"{set_up * 1e3:11.0f}{small * 1e6:14.0f}{extra / 1e6:10.1f}"
     )
+
+
+def others():
+    print("\nOther ways of drawing, on one thread")
+    cases = {
+        "Poisson(40) on Integer": RejectionSampler(stats.poisson(40).logpmf, sw.Integer(0, np.inf)),
+        "normal from a Cauchy": RejectionSampler(lambda x: -x * x / 2, proposal=stats.cauchy()),
+        "normal in 2 dimensions": RejectionSampler(lambda x: -x @ x / 2, sw.Real(2)),
+    }
+    for name, sampler in cases.items():
+        seconds = best(functools.partial(sampler.rvs, DRAWS // 10, rng=1, threads=1))
+        print(f"{name:24}{seconds / (DRAWS // 10) * 1e9:6.0f} ns")
 
 
 def regression():
@@ -62,8 +76,12 @@ def regression():
         return -len(y) * np.log(sigma) - squares / (2 * sigma**2) - (alpha**2 + beta**2) / 50
 
     model = sw.Model(log_posterior, alpha=sw.Real(), beta=sw.Real(), sigma=sw.Interval(0, 3))
-    seconds = best(lambda: sw.sample_exact(model, 20_000, rng=1), repeats=3)
-    print(f"\nThe regression's evidence and 20,000 exact draws: {seconds:.2f} s")
+    start = time.perf_counter()
+    low, high = sw.sample_exact(model, 20_000, rng=1).log_evidence
+    seconds = time.perf_counter() - start
+    print(
+        f"\nA regression's 20,000 exact draws, and its log evidence within {high - low:.2f}: {seconds:.2f} s"
+    )
 
 
 if __name__ == "__main__":
@@ -71,4 +89,5 @@ if __name__ == "__main__":
     print("target      SciPy ns Sievewalk ns  ratio  threads  set-up ms  100 draws us  extra MB")
     for name, target in TARGETS.items():
         compare(name, *target)
+    others()
     regression()

@@ -24,6 +24,8 @@ _STRIPS = 2**_STRIP_BITS
 # The draws in one call of the fast path, which stay in the cache, and in one block, which shares a slow path.
 _RUN, _BLOCK = 2**17, 2**20
 _MISSED_INTEGER = -(2**63)
+# Adding this leaves a whole number in a double's low bits. With a cast, a draw takes four times as long.
+_SHIFT = 1.5 * 2.0**52
 
 
 @functools.cache
@@ -40,9 +42,8 @@ def _program(dtype: type) -> Program:
         if dtype is float:
             return stream.words, ops.where(offset < right - left, left + offset, np.nan)
         place = ops.where(left + offset < right, left + offset, left)  # rounding must not leave the strip
-        return stream.words, ops.where(
-            offset < right - left, ops.cast(ops.floor(place), int), _MISSED_INTEGER
-        )
+        whole = ops.apply("float_bits", ops.floor(place) + _SHIFT) - int(np.float64(_SHIFT).view(int))
+        return stream.words, ops.where(offset < right - left, whole, _MISSED_INTEGER)
 
     draws = loops.scan(draw, tuple(state), _RUN, count)[1]
     return Program([table, state, count], [draws], lanes=1, shared=[table, state, count])
