@@ -14,8 +14,8 @@ from sievewalk.run.health import inspect, worst_mixing
 from sievewalk.run.limits import require_memory
 
 _FIRST_DRAWS, _GROWTH = 64, 1.3
-# Kept draws are thinned by half when there are this many a chain, and it takes this many to make an effective one.
-_MANY_DRAWS, _WASTEFUL = 512, 5
+# Kept draws are thinned by half when there are this many, and it takes this many to make an effective one.
+_MANY_DRAWS, _WASTEFUL = 16_000, 6
 # A run is hopeless if, after this much work, eight times the sweeps have not doubled the ESS. It also gets this
 # many sweeps, unless they would take this many times the work, as does any run whose chains have begun to agree.
 _PATIENT_WORK, _PATIENT_SWEEPS, _MORE_PATIENT, _PROMISING_ESS = 6e10, 20_000, 10, 200
@@ -86,7 +86,11 @@ class Drawing:
                 return None
             if self._is_hopeless(history):
                 raise self._failure(ess, name, sweeps)
-            if may_thin and self.count >= _MANY_DRAWS and self.chains.count * self.count > _WASTEFUL * quick:
+            if (
+                may_thin
+                and self.chains.count * self.count > max(_MANY_DRAWS, _WASTEFUL * quick)
+                and self.count > 2 * _FIRST_DRAWS
+            ):
                 self._arrays = {name: each[:, 1::2].copy() for name, each in self.draws.items()}
                 self.count, self.thin = self.count // 2, 2 * self.thin
             self.chains.run.monitor.begin("Sampling", sweeps * max(_GROWTH, ess / max(reached, 1)), sweeps)

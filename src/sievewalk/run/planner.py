@@ -70,13 +70,14 @@ class Planner:
             if not self._enter(moves):
                 passed_over.append(moves)
         self._untried = itertools.chain(passed_over, self._untried)
-        # One that has not settled goes on until it has had a fair share of what the best would still need.
-        while waiting := [trial for trial in self.trials if not (trial.settled or trial.exhausted)]:
-            trial = min(waiting, key=lambda trial: trial.spent)
-            if trial.spent > self._budget / 8:
-                break
-            trial.extend()
+        while waiting := list(filter(self._deserves_more, self.trials)):
+            min(waiting, key=lambda trial: trial.spent).extend()
         return max(self.trials, key=_merit)
+
+    def _deserves_more(self, trial: Warmup) -> bool:
+        """Until it settles, or has had a fair share of what the best would still need."""
+        share = 1 / 8 if trial.stirring else 1 / 32
+        return not (trial.settled or trial.exhausted) and trial.spent < share * self._budget
 
     @property
     def _budget(self) -> float:
@@ -100,17 +101,15 @@ class Planner:
                 move.learn(best.draws)
         self._compiled += compiling * bool(best)
         self.trials.append(trial := Warmup(Chains(self.run, moves, start)))
-        _try_out(trial, compiling, budget / 8)
+        while not trial.window or (self._deserves_more(trial) and not _should_yield(trial, compiling)):
+            trial.extend()
         return True
 
 
-def _try_out(trial: Warmup, compiling: float, most: float) -> None:
-    """Until it settles, or has had as much work as its promise deserves, beside that of compiling another."""
-    while not (trial.settled or trial.exhausted or trial.spent > most):
-        patience = math.inf if trial.mixed else 2 if trial.ess > 3 * trial.chains.count else 1 / 4
-        if trial.window >= _FIRST_TRIAL and trial.spent > patience * compiling:
-            return
-        trial.extend()
+def _should_yield(trial: Warmup, compiling: float) -> bool:
+    """Whether it has had as much work as its promise deserves, beside that of compiling the next candidate."""
+    patience = math.inf if trial.mixed else 2 if trial.stirring else 1 / 4
+    return trial.window >= _FIRST_TRIAL and trial.spent > patience * compiling
 
 
 def _merit(trial: Warmup) -> tuple[bool, bool, float, float]:

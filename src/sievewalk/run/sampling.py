@@ -120,7 +120,7 @@ def sample(
                 tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(run.seed)}
             )
             drawings[:] = [drawing]
-            promised = tuning.ess / tuning.window if warmup is None and relapses < _MOST_RELAPSES else 0
+            promised = tuning.promise if warmup is None and relapses < _MOST_RELAPSES else 0
             fit = drawing.exactly(draws) if draws else drawing.until(ess, promised, may_thin=automatic)
             if fit is not None:
                 break

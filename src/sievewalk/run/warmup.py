@@ -43,6 +43,16 @@ class Warmup:
         return self.mixed and all(move.content for move in self.chains.moves)
 
     @property
+    def stirring(self) -> bool:
+        """Whether the chains have begun to meet."""
+        return self.ess > 3 * self.chains.count
+
+    @property
+    def promise(self) -> float:
+        """The effective draws a sweep that can be expected."""
+        return self.ess / self.window if self.mixed else 0.0
+
+    @property
     def exhausted(self) -> bool:
         return self.window >= _LONGEST_WINDOW or (
             self.window >= _PATIENT_WINDOW and self.spent > _PATIENT_WORK
@@ -54,7 +64,7 @@ class Warmup:
         sweeps_a_draw = (
             self.chains.count * self.window / max(self.ess, _SETTLED_ESS_A_CHAIN * self.chains.count)
         )
-        return int(sweeps_a_draw / 4) * 2 + 1
+        return int(sweeps_a_draw / 6) * 2 + 1
 
     def extend(self, sweeps: int | None = None) -> None:
         """Run one more window, by default twice as long as the last."""
