@@ -8,15 +8,24 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
 import sievewalk as sw
+from sievewalk.distributions import variates
+from sievewalk.graph import arrays, variable
 from sievewalk.graph.derivatives import gradient
+from sievewalk.graph.random import Stream, initial_words
 from sievewalk.native import machine
 from sievewalk.native.program import Frame, Program
+
+sys.path.insert(0, str(Path(__file__).parent / "peers"))
+import workloads
+from with_sievewalk import SUPPORTS
 
 LANES = 2 * machine.host().vector_lanes
 rng = np.random.default_rng(1)
@@ -31,19 +40,22 @@ def seconds(task: Callable[[], Any], patience: float = 0.3) -> float:
     return min(times)
 
 
-def loaded(model: sw.Model, chains: int = 4 * LANES, *, slopes: bool = False) -> Frame:
+def loaded(
+    model: sw.Model, chains: int = 4 * LANES, *, slopes: bool = False, point: dict | None = None
+) -> Frame:
     kernel = model.snapshot()
     inputs = list(kernel.variables.values())
     frame = Program(inputs, gradient(kernel.node, inputs) if slopes else [kernel.node], lanes=LANES).frame(
         chains
     )
-    for number, node in enumerate(inputs):
-        frame.write(number, rng.uniform(0.1, 0.2, (chains, *node.shape)))
+    for number, (name, node) in enumerate(kernel.variables.items()):
+        shape = (chains, *node.shape)
+        frame.write(number, np.broadcast_to(point[name], shape) if point else rng.uniform(0.1, 0.2, shape))
     return frame
 
 
-def microseconds(model: sw.Model, *, slopes: bool = False) -> float:
-    frame = loaded(model, slopes=slopes)
+def microseconds(model: sw.Model, **options: Any) -> float:
+    frame = loaded(model, **options)
     return 1e6 * seconds(frame.run) / frame.count
 
 
@@ -133,6 +145,46 @@ def vocabulary() -> None:
         print(f"{name} regression through scipy.stats: {named:.3f} us, {named / bare:.2f}x the bare formula")
 
 
+def kernels() -> None:
+    """Each at draws from its own posterior, since extreme values take slower branches."""
+    for name, problem in {
+        "Student-t regression, 1,000 rows": workloads.regression(np, df=4),
+        "Binomial, 500 groups": workloads.binomial(np),
+        "Multinomial logit, 6,000 choices": workloads.multinomial_logit(np),
+        "GARCH(1,1), 1,000 periods": workloads.garch(np),
+        "Mixture of three normals, 600 rows": workloads.mixture(np),
+        "Gaussian process, 60 points": workloads.gaussian_process(np),
+        "Gamma regression, 500 rows": workloads.gamma_regression(np),
+    }.items():
+        supports = {key: SUPPORTS[kind](*rest) for key, (kind, *rest) in problem.supports.items()}
+        model = sw.Model(problem.kernel, **supports)
+        fit = sw.sample(model, rng=1)
+        point = {key: fit[key][0, 0] for key in supports}
+        plain = 1e6 * seconds(partial(problem.kernel, **point))
+        value, slope = (microseconds(model, slopes=each, point=point) for each in (False, True))
+        print(f"{name}: {value:.2f} us a chain, its gradient {slope:.2f} us; NumPy {plain:.1f} us")
+
+
+def random_variates() -> None:
+    words, size, generator = variable((4,), int), 500, np.random.Generator(np.random.SFC64(1))
+    for name, (ours, theirs) in {
+        "uniform": (Stream.uniform, generator.random),
+        "normal": (Stream.normal, generator.standard_normal),
+        "gamma(3)": (
+            lambda stream, shape: variates.gamma(stream, 3.0, shape),
+            partial(generator.gamma, 3, 1),
+        ),
+    }.items():
+        total = arrays.total(ours(Stream(tuple(words)), (size,)))
+        frame = Program([words], [total], lanes=LANES).frame(256)
+        frame.write(0, initial_words(np.random.SeedSequence(1).spawn(frame.count)))
+        each, plain = (
+            1e9 * seconds(task) / (frame.count * size)
+            for task in (frame.run, partial(theirs, frame.count * size))
+        )
+        print(f"A {name} variate: {each:.2f} ns; NumPy {plain:.1f} ns")
+
+
 def threads() -> None:
     model = logit(1000, 10)
     frames = [loaded(model, 20_000) for _ in range(2)]
@@ -182,6 +234,15 @@ def report(name: str, draws: np.ndarray, elapsed: float) -> None:
 
 
 if __name__ == "__main__":
-    for section in (compilation, evaluation, vocabulary, threads, memory, random_walk):
+    for section in (
+        compilation,
+        evaluation,
+        kernels,
+        vocabulary,
+        random_variates,
+        threads,
+        memory,
+        random_walk,
+    ):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             section()

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import sievewalk as sw
-from sievewalk.graph import arrays, variable
+from sievewalk.graph import arrays, linear_algebra, variable
+from sievewalk.graph.node import ancestry
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.terms import split
 from sievewalk.graph.values import evaluate
@@ -135,3 +136,17 @@ def test_a_vast_shape_is_refused_without_being_filled(build):
         assert tracemalloc.get_traced_memory()[1] < 5e7
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("size", [2, 3, 6])
+def test_a_covariance_is_inverted_without_elimination(size):
+    support = sw.Covariance(size)
+    value, free = variable(support.shape), variable(support.free_shape)
+    wanted = [arrays.total(linear_algebra.inv(value), 0), *linear_algebra.slogdet(value)]
+    found = substitute(wanted, support.shortcuts(value, free) | {value: support.constrain(free).value})
+    assert not any(node.op == "loop" for node in ancestry(found))
+    point = {free: np.random.default_rng(0).normal(0, 0.5, free.shape)}
+    (matrix,) = evaluate([support.constrain(free).value], point)
+    expected = [np.linalg.inv(matrix).sum(0), *np.linalg.slogdet(matrix)]
+    for actual, each in zip(evaluate(found, point), expected, strict=True):
+        np.testing.assert_allclose(actual, each, rtol=1e-9)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, Shape, arrays, constant, loops, ops
+from sievewalk.graph import Array, Node, Shape, arrays, constant, linear_algebra, loops, ops
 from sievewalk.graph.node import broadcast, without_repeats
 
 ShapeLike = int | Sequence[int]
@@ -307,4 +307,5 @@ class Covariance(Support):
         return symmetric & (arrays.diagonal(arrays.cholesky(value)) > 0) & (scales < np.inf)
 
     def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
-        return {arrays.cholesky(value): self._factor(free)}
+        factor = self._factor(free)
+        return {arrays.cholesky(value): factor} | linear_algebra.by_root(value, factor)

@@ -17,6 +17,8 @@ from sievewalk.graph.random import Stream, Words
 
 # Every rejection method here accepts over half its candidates, so this fails less than once in 2^200.
 MOST_TRIES = 200
+# So many entries make their first try all at once, which is quicker to run but slower to compile.
+_MANY = 32
 # In standard deviations: where a truncated normal's distribution function is too blunt to invert.
 _FAR, _NARROW = 6.0, 0.03
 
@@ -67,16 +69,18 @@ def _gamma_factors(stream: Stream, shape_parameter: Operand, shape: Shape) -> tu
     (alpha,) = floats(shape_parameter)
     small = alpha < 1
 
-    def draw(d: Node, valid: Node) -> Node:
-        def attempt() -> tuple[Node, Node]:
-            z = stream.normal()
-            y = z * (1 / ops.sqrt(9 * d))
-            log_ratio = 0.5 * z * z + d * (3 * ops.log1p(y) - y * (3 + y * (3 + y)))  # NaN below y = -1
-            return d * (1 + y) ** 3, -stream.exponential() < log_ratio
+    def attempt(d: Node, size: Shape = ()) -> tuple[Node, Node]:
+        z = stream.normal(size)
+        y = z * (1 / ops.sqrt(9 * d))
+        log_ratio = 0.5 * z * z + d * (3 * ops.log1p(y) - y * (3 + y * (3 + y)))  # NaN below y = -1
+        return d * (1 + y) ** 3, -stream.exponential(size) < log_ratio
 
-        return first_accepted(stream, attempt, valid)
+    def draw(d: Node, needed: Node) -> Node:
+        return first_accepted(stream, lambda: attempt(d), needed)
 
-    drawn = entrywise(stream, draw, shape, alpha + ops.where(small, 2 / 3, -1 / 3), is_positive(alpha))
+    d, valid, shape = alpha + ops.where(small, 2 / 3, -1 / 3), is_positive(alpha), joint_shape(shape, alpha)
+    first, accepted = attempt(d, shape) if math.prod(shape) >= _MANY else (np.nan, as_node(False))
+    drawn = ops.where(valid & accepted, first, entrywise(stream, draw, shape, d, valid & ~accepted))
     if always(~small):
         return drawn, as_node(0.0)
     return drawn, stream.exponential(drawn.shape) * ops.where(small, -1 / alpha, 0.0)

@@ -133,3 +133,17 @@ def slogdet(matrix: Operand) -> tuple[Node, Node]:
     pivots = over_stack(_pivots, _square(matrix))
     signs = ops.where(pivots < 0, -1.0, ops.where(pivots > 0, 1.0, pivots))
     return arrays.reduce("multiply", signs, -1), arrays.total(ops.log(abs(pivots)), -1)
+
+
+def by_root(matrix: Node, root: Node) -> dict[Node, Node]:
+    """Replacements that spare the elimination, for a matrix whose Cholesky factor is at hand."""
+    if matrix.shape[0] <= 2:
+        return {}
+    scales, whitening = arrays.diagonal(root), arrays.solve_lower(root, np.eye(root.shape[0]))
+    sign, log_size = slogdet(matrix)
+    return {
+        inv(matrix)[::-1]: (arrays.transpose(whitening) @ whitening)[::-1],  # as back substitution leaves it
+        det(matrix): ops.square(arrays.reduce("multiply", scales)),
+        sign: constant(1.0),
+        log_size: 2 * arrays.total(ops.log(scales)),
+    }
