@@ -4,7 +4,11 @@ The draws are the `posterior` group. The root has two attributes: the format's v
 the fit as JSON, which unlike netCDF can hold any name and a seed of any size.
 """
 
+import io
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,9 +23,47 @@ FORMAT_VERSION = 1
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
+class _Unfailing(io.RawIOBase):
+    """A file that goes on in memory once a write fails, since HDF5 would then crash the process."""
+
+    def __init__(self, file: io.FileIO) -> None:
+        self._file: io.FileIO | io.BytesIO = file
+        self.error: OSError | None = None
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(buffer) or 0
+
+    def write(self, buffer: Any) -> int:
+        rest = whole = memoryview(buffer).cast("B")
+        while rest:
+            with self._moving_to_memory():
+                rest = rest[self._file.write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._moving_to_memory():
+            self._file.truncate(size)
+        return size or self.tell()
+
+    @contextmanager
+    def _moving_to_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error, place = error, self.tell()
+            self.seek(0)
+            self._file = io.BytesIO(self._file.read())
+            self.seek(place)
+
+
 def save(fit: Fit, path: FilePath) -> None:
-    tree = fit.to_arviz()
-    posterior = tree["posterior"].data_vars
+    import h5netcdf  # type: ignore[import-untyped]
+    from xarray.backends import H5NetCDFStore
+
+    posterior = fit.to_arviz()["posterior"].to_dataset()
     record = {
         "variables": dict(zip(fit.draws, posterior, strict=True)),
         "labels": fit.labels,
@@ -34,11 +76,17 @@ def save(fit: Fit, path: FilePath) -> None:
         "recipe": fit.recipe,
         "verdict": asdict(fit.verdict),
     }
-    tree.attrs = {"sievewalk_format": FORMAT_VERSION, "sievewalk_fit": json.dumps(record, default=_plain)}
+    attributes = {"sievewalk_format": FORMAT_VERSION, "sievewalk_fit": json.dumps(record, default=_plain)}
     # With checksums, damaged draws raise an error instead of loading as other numbers.
     encoding = {name: {"fletcher32": True} for name, values in posterior.items() if values.size}
-    with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf", encoding={"/posterior": encoding})
+    with replacing(path) as draft, draft.open("rb+", buffering=0) as file:
+        stream = _Unfailing(file)
+        with h5netcdf.File(stream, "w") as root:  # `to_netcdf` takes such a stream only in the newest xarray
+            root.attrs.update(attributes)
+            store = H5NetCDFStore(root, group="posterior", mode="w")
+            posterior.dump_to_store(store, encoding=encoding)
+        if stream.error:
+            raise stream.error
 
 
 def load(path: FilePath, predictive: type[Fit] = Fit) -> Fit:
