@@ -45,13 +45,15 @@ class Drawing:
     def draws(self) -> dict[str, Array]:
         return {name: each[:, : self.count] for name, each in self._arrays.items()}
 
-    def extend(self, count: int) -> None:
-        """Draw until each chain has this many."""
-        start, grown = self.count, self._allocate(count)
-        for name, each in grown.items():
-            each[:, :start] = self._arrays[name][:, :start]
-            self._arrays[name] = each
-        for done in self.chains.advance({name: each[:, start:] for name, each in grown.items()}, self.thin):
+    def extend(self, count: int, expected: int = 0) -> None:
+        """Draw until each chain has this many. Room for the `expected` number saves copying them again."""
+        start = self.count
+        if count > min(each.shape[1] for each in self._arrays.values()):
+            for name, each in self._allocate(max(count, expected)).items():
+                each[:, :start] = self._arrays[name][:, :start]
+                self._arrays[name] = each
+        records = {name: each[:, start:count] for name, each in self._arrays.items()}
+        for done in self.chains.advance(records, self.thin):
             self.count = start + done
 
     def exactly(self, count: int) -> Fit:
@@ -71,7 +73,8 @@ class Drawing:
         """
         history: list[tuple[int, float]] = []
         while True:
-            self.extend(max(_FIRST_DRAWS, 2 * math.ceil(self.count * _GROWTH / 2)))
+            count = max(_FIRST_DRAWS, 2 * math.ceil(self.count * _GROWTH / 2))
+            self.extend(count, min(4 * count, int(2 * ess / self.chains.count)))
             inspect(self.chains)
             (quick, name), sweeps = worst_mixing(self.draws), self.sweeps
             reached = quick

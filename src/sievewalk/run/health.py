@@ -13,6 +13,7 @@ from sievewalk.supports import LARGEST_INTEGER, Integer, Interval, Support
 
 _SUSPECTS = 8
 _FARTHEST, _NEAREST, _FEWEST_ULPS = 1e100, 1e-290, 64
+_SAFE_COORDINATE = 50
 _TOLERATED_NOISE = 0.05  # in log density
 
 
@@ -56,9 +57,10 @@ def _end_reached(support: Support, free: Array) -> str | None:
     if isinstance(support, Integer):
         return "without bound" if abs(free).max() > LARGEST_INTEGER / 64 else None
     if not isinstance(support, Interval):
-        values = np.array([support.constrain(constant(each)).value.value for each in free])
-        sizes = abs(values[values != 0])
-        return "to the edge of its support" if sizes.max() > _FARTHEST or sizes.min() < _NEAREST else None
+        far = [each for each in free if abs(each).max() > _SAFE_COORDINATE]
+        sizes = abs(np.array([support.constrain(constant(each)).value.value for each in far]))
+        extreme = (sizes > _FARTHEST) | ((sizes > 0) & (sizes < _NEAREST))
+        return "to the edge of its support" if extreme.any() else None
     values = support.constrain(constant(free)).value.value
     if abs(values).max() > _FARTHEST:
         return f"to {values.flat[abs(values).argmax()]:.2g}"

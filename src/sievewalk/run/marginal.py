@@ -14,7 +14,7 @@ from sievewalk.graph.rewrite import substitute
 from sievewalk.native.program import Program
 from sievewalk.run.evaluator import Evaluator
 from sievewalk.run.hierarchy import Hierarchy
-from sievewalk.run.modes import all_scales, find_modes
+from sievewalk.run.modes import Search
 from sievewalk.run.surface import Surface
 from sievewalk.steps.frames import ConditionalFrame
 from sievewalk.steps.geometry import Mode
@@ -57,32 +57,36 @@ class Marginal(Surface):
         heights = np.concatenate([self._whole(batch)[0] for batch in batches])
         return [np.where(heights < np.inf, heights, np.nan)]
 
-    def rebase(self, point: Array) -> None:
-        self.base = self._whole(point[None])[1][0]
+    def completed(self, point: Array) -> Array:
+        """All the coordinates, after the levels' steps."""
+        return np.asarray(self._whole(point[None])[1][0])
 
 
-def marginal_mode(evaluator: Evaluator, hierarchy: Hierarchy, joint: Mode) -> Mode:
-    """The joint mode stands if no better is found."""
+def hierarchical_modes(evaluator: Evaluator, hierarchy: Hierarchy, starts: Array) -> list[Mode]:
+    """The joint modes stand if there are several smooth ones, or if the marginal cannot be climbed."""
+    hasty = Search(evaluator, rounds=2, most_probed=100)
+    joint = hasty.modes(starts)
+    if sum(mode.is_smooth for mode in joint) > 1:
+        return joint
     try:
-        surface = Marginal(evaluator, hierarchy, joint)
+        surface = Marginal(evaluator, hierarchy, joint[0])
     except NotDifferentiableError:
         return joint
-    point, best, height = joint.centre[hierarchy.top], None, -np.inf
+    search, top = Search(surface), hierarchy.top
+    path, scales, height, base = [joint[0].centre[top]], joint[0].scales[top], -np.inf, surface.base
     for _ in range(_MOST_ROUNDS):
-        if not np.isfinite(surface.values(point[None])[0]):
+        paths, (reached,), scales = search.climb(path[-1][None], scales)
+        if not reached > height:  # Newton's steps have begun to overshoot
             break
-        mode = find_modes(surface, point[None])[0]
-        point, reached = mode.centre, surface.values(mode.centre[None])[0]
-        if reached < height:  # Newton's steps have begun to overshoot
-            break
-        surface.rebase(point)
-        best, gain, height = (mode, surface.base), reached - height, reached
+        path, base, gain, height = [each[0] for each in paths], surface.base, reached - height, reached
         if gain < _NEGLIGIBLE_GAIN:
             break
-    if best is None:
+        surface.base = surface.completed(path[-1])
+    if height == -np.inf:
         return joint
-    mode, centre = best
-    with np.errstate(all="ignore"):
-        scales = all_scales(evaluator, centre, joint.scales)
-    scales[hierarchy.top] = mode.scales
-    return dataclasses.replace(mode, centre=centre, scales=scales, covered=hierarchy.top)
+    surface.base = base
+    mode = search.describe(path, scales)
+    centre = surface.completed(mode.centre)
+    scales = hasty.scales(centre, joint[0].scales)
+    scales[top] = mode.scales
+    return [dataclasses.replace(mode, centre=centre, scales=scales, covered=top)]

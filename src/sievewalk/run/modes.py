@@ -1,5 +1,8 @@
 """Finds the posterior's modes and their shapes, at any location and scale."""
 
+import functools
+from dataclasses import dataclass
+
 import numpy as np
 
 from sievewalk.graph import Array
@@ -7,95 +10,97 @@ from sievewalk.run.climb import climb
 from sievewalk.run.surface import Surface
 from sievewalk.steps.geometry import WIDEST_DENSE, Mode, inverse_factor
 
-_ROUNDS, _ITERATIONS = 5, 40
-_MOST_PROBED, _FEW_PROBED = 2000, 48
-_MOST_MODES = 12
+_ITERATIONS, _FEW_PROBED, _MOST_MODES = 40, 48, 12
 # Laplace's approximation to a mode's mass can be poor, so only a far lighter mode is dropped.
 _NEGLIGIBLE_LOG_MASS = 12
 # Without a gradient, each costs an evaluation a coordinate. Beyond this many, chains do their own climbing.
 _MOST_DIFFERENCED = 100
 
 
-def find_modes(surface: Surface, starts: Array, rounds: int = _ROUNDS) -> list[Mode]:
-    """The distinct modes that the starts lead to, heaviest first."""
-    with np.errstate(all="ignore"):
-        paths, heights, scales = _climb_all(surface, starts, rounds)
+@dataclass
+class Search:
+    """At most so many rounds of climbing. Beyond `most_probed` coordinates, a sample stands for the rest."""
+
+    surface: Surface
+    rounds: int = 5
+    most_probed: int = 2000
+
+    def modes(self, starts: Array) -> list[Mode]:
+        """The distinct modes that the starts lead to, heaviest first."""
+        size = starts.shape[1]
+        paths, heights, scales = self.climb(starts, np.ones(size))
         modes: list[Mode] = []
         waiting = np.argsort(-heights, kind="stable")
         # A mode can make up for its lower height by being wider, but not without end.
-        waiting = waiting[heights[waiting] >= heights.max() - _NEGLIGIBLE_LOG_MASS - 15 * starts.shape[1]]
+        waiting = waiting[heights[waiting] >= heights.max() - _NEGLIGIBLE_LOG_MASS - 15 * size]
         while len(waiting) and len(modes) < _MOST_MODES:
             best, waiting = waiting[0], waiting[1:]
-            mode = _describe(surface, [each[best] for each in paths], scales)
-            if not modes or mode.precision is not None or starts.shape[1] <= _FEW_PROBED:
-                modes.append(mode)
-            if modes[-1] is not mode or (mode.precision is None and starts.shape[1] > _FEW_PROBED):
+            mode = self.describe([each[best] for each in paths], scales)
+            if mode.precision is None and size > _FEW_PROBED:
+                modes = modes or [mode]
                 break  # large and not smooth, as in a funnel: the other ends are no more truly modes
-            waiting = waiting[
-                _lie_apart(surface, paths[-1][best], paths[-1][waiting], heights[waiting], mode)
-            ]
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if not mode.log_mass < modes[0].log_mass - _NEGLIGIBLE_LOG_MASS]
+            modes.append(mode)
+            ends = paths[-1]
+            waiting = waiting[_lie_apart(self.surface, ends[best], ends[waiting], heights[waiting], mode)]
+        modes.sort(key=lambda mode: -mode.log_mass)
+        return [mode for mode in modes if not mode.log_mass < modes[0].log_mass - _NEGLIGIBLE_LOG_MASS]
 
+    def climb(self, starts: Array, scales: Array) -> tuple[list[Array], Array, Array]:
+        """In rounds, each in units that suit the best point so far. Returns the paths, heights and units."""
+        surface, size = self.surface, starts.shape[1]
+        paths, heights, unfinished = [starts], surface.values(starts), np.ones(len(starts), bool)
+        for number in range(self.rounds if surface.has_gradient or size <= _MOST_DIFFERENCED else 0):
+            points, best = paths[-1], np.argmax(heights)
+            scales = factor = self.scales(points[best], scales) if size <= self.most_probed else scales
+            if number:
+                _, slopes = surface.with_gradients(points[[best]], scales)
+                unfinished[best] = _steepness(slopes[0], scales) > 0.01
+                if not unfinished.any() or (size > self.most_probed and number > 1):
+                    break
+                if (
+                    size <= _FEW_PROBED
+                    and (precision := _precision(surface, points[best], scales)) is not None
+                ):
+                    factor = scales[:, None] * inverse_factor(precision)
+            slopes_at = functools.partial(surface.with_gradients, scales=scales)
+            path, heights[unfinished], stopped = climb(slopes_at, points[unfinished], factor, _ITERATIONS)
+            for each in path:
+                paths.append(points.copy())
+                paths[-1][unfinished] = each
+            unfinished[unfinished] = ~stopped
+        return paths, heights, scales
 
-def _climb_all(surface: Surface, starts: Array, rounds: int) -> tuple[list[Array], Array, Array]:
-    """Climb in rounds, each in units that suit the best point so far."""
-    paths, heights, size = [starts], surface.values(starts), starts.shape[1]
-    scales, unfinished = np.ones(size), np.ones(len(starts), bool)
-    for number in range(rounds if surface.has_gradient or size <= _MOST_DIFFERENCED else 0):
-        points, best = paths[-1], np.argmax(heights)
-        scales = factor = all_scales(surface, points[best], scales) if size <= _MOST_PROBED else scales
-        if number:
-            _, slopes = surface.with_gradients(points[[best]], scales)
-            unfinished[best] = _steepness(slopes[0], scales) > 0.01
-            if not unfinished.any() or (size > _MOST_PROBED and number > 1):
-                break
-            if size <= _FEW_PROBED and (precision := _precision(surface, points[best], scales)) is not None:
-                factor = scales[:, None] * inverse_factor(precision)
-        path, heights[unfinished], stopped = climb(
-            lambda trials, units=scales: surface.with_gradients(trials, units),  # type: ignore[misc]
-            points[unfinished],
-            factor,
-            _ITERATIONS,
+    def describe(self, path: list[Array], guess: Array) -> Mode:
+        surface, centre, size = self.surface, path[-1], len(guess)
+        scales = self.scales(centre, guess)
+        (height,), (slope,) = surface.with_gradients(centre[None], scales)
+        if _steepness(slope, scales) < 0.1:
+            precision = _precision(surface, centre, scales) if size <= self.most_probed else None
+            widening = 0 if precision is None else -np.linalg.slogdet(precision)[1] / 2
+            return Mode(centre, scales, precision, height + np.log(scales).sum() + widening)
+        # The climb ended at a wall, on a kink, or down a funnel, where the density is high but the mass is not.
+        # As in Pathfinder (Zhang, Carpenter, Gelman and Vehtari 2022), an earlier point may stand for more.
+        some = np.unique(np.linspace(0, size - 1, _FEW_PROBED).astype(int))
+        path = [path[at] for at in np.unique(np.linspace(0, len(path) - 1, 12).astype(int))]
+        widths = [size * np.log(_probe_scales(surface, point, some, guess[some])).mean() for point in path]
+        masses = surface.values(np.array(path)) + widths
+        chosen = np.argmax(masses >= masses.max() - size / 4)
+        return Mode(path[chosen], self.scales(path[chosen], guess), None, masses.max())
+
+    def scales(self, point: Array, guess: Array) -> Array:
+        numbers = np.arange(len(point))
+        if len(point) <= self.most_probed:
+            return _probe_scales(self.surface, point, numbers, guess)
+        owns = [each.ravel() for each in self.surface.posterior.numbers.values()]
+        some = np.unique(
+            np.concatenate([[*own[:16], *own[-16:], *own[:: 1 + len(own) // 16]] for own in owns])
         )
-        for each in path:
-            paths.append(points.copy())
-            paths[-1][unfinished] = each
-        unfinished[unfinished] = ~stopped
-    return paths, heights, scales
+        return np.exp(np.interp(numbers, some, np.log(_probe_scales(self.surface, point, some, guess[some]))))
 
 
 def _steepness(slope: Array, scales: Array) -> float:
     """About twice the log density that is left to gain."""
     return float(np.sum((slope * scales) ** 2))
-
-
-def _describe(surface: Surface, path: list[Array], guess: Array) -> Mode:
-    centre, size = path[-1], len(guess)
-    scales = all_scales(surface, centre, guess)
-    (height,), (slope,) = surface.with_gradients(centre[None], scales)
-    if _steepness(slope, scales) < 0.1:
-        precision = _precision(surface, centre, scales)
-        widening = 0 if precision is None else -np.linalg.slogdet(precision)[1] / 2
-        return Mode(centre, scales, precision, height + np.log(scales).sum() + widening)
-    # The climb ended at a wall, on a kink, or down a funnel, where the density is high but the mass is not.
-    # As in Pathfinder (Zhang, Carpenter, Gelman and Vehtari 2022), an earlier point may stand for more.
-    some = np.unique(np.linspace(0, size - 1, _FEW_PROBED).astype(int))
-    path = [path[at] for at in np.unique(np.linspace(0, len(path) - 1, 12).astype(int))]
-    widths = [size * np.log(_probe_scales(surface, point, some, guess[some])).mean() for point in path]
-    masses = surface.values(np.array(path)) + widths
-    chosen = np.argmax(masses >= masses.max() - size / 4)
-    return Mode(path[chosen], all_scales(surface, path[chosen], guess), None, masses.max())
-
-
-def all_scales(surface: Surface, point: Array, guess: Array) -> Array:
-    """Of very many coordinates, those at each parameter's ends and a sample between stand for the rest."""
-    numbers = np.arange(len(point))
-    if len(point) <= _MOST_PROBED:
-        return _probe_scales(surface, point, numbers, guess)
-    owns = [each.ravel() for each in surface.posterior.numbers.values()]
-    some = np.unique(np.concatenate([[*own[:16], *own[-16:], *own[:: 1 + len(own) // 16]] for own in owns]))
-    return np.exp(np.interp(numbers, some, np.log(_probe_scales(surface, point, some, guess[some]))))
 
 
 def _probe_scales(surface: Surface, point: Array, numbers: Array, guess: Array) -> Array:

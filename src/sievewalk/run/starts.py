@@ -10,8 +10,8 @@ from sievewalk.errors import ModelError
 from sievewalk.graph import Array, constant
 from sievewalk.run.evaluator import Evaluator
 from sievewalk.run.hierarchy import MOST_CARRYING, Hierarchy
-from sievewalk.run.marginal import marginal_mode
-from sievewalk.run.modes import find_modes
+from sievewalk.run.marginal import hierarchical_modes
+from sievewalk.run.modes import Search
 from sievewalk.run.walls import beyond_walls
 from sievewalk.steps.geometry import Mode, Survey
 from sievewalk.steps.posterior import Posterior
@@ -22,7 +22,6 @@ Init: TypeAlias = Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | 
 _RADII = np.array([2, 6, 2, 20, 2, 100, 2, 1000.0])
 _LARGEST_LOG_RADIUS = 6
 _OVERDISPERSION = 1.5
-_ROUNDS_INTO_A_FUNNEL = 2
 
 
 def survey(
@@ -30,12 +29,11 @@ def survey(
 ) -> Survey:
     given = _given(evaluator.posterior, init, chains)
     points = _dispersed(evaluator, np.unique(given, axis=0) if np.isfinite(given).all() else given, rng)
-    if hierarchy and hierarchy.levels and 0 < len(hierarchy.top) <= MOST_CARRYING:
-        modes = find_modes(evaluator, points, _ROUNDS_INTO_A_FUNNEL)
-        if sum(mode.is_smooth for mode in modes) < 2:
-            modes = [marginal_mode(evaluator, hierarchy, modes[0])]
-    else:
-        modes = find_modes(evaluator, points)
+    with np.errstate(all="ignore"):
+        if hierarchy and hierarchy.levels and 0 < len(hierarchy.top) <= MOST_CARRYING:
+            modes = hierarchical_modes(evaluator, hierarchy, points)
+        else:
+            modes = Search(evaluator).modes(points)
     starts = given if np.isfinite(given).all() else _near_modes(evaluator, modes, given, rng)
     heights = evaluator.raw_values(starts)
     if not np.isfinite(heights).all():

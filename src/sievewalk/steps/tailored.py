@@ -20,7 +20,7 @@ from sievewalk.steps.geometry import Survey, step_correction
 _DEGREES = 8
 # In one sweep of this many, the variate is a random-walk step, for when the reference is far off.
 _WALK_EVERY, _WALK_SCALE = 8, 2.0
-_BAND_ACCEPTANCE = 0.55
+_BAND_ACCEPTANCE, _ENOUGH_DRAWS = 0.55, 600
 
 
 class FramedMove(Move):
@@ -42,7 +42,9 @@ class FramedMove(Move):
         return {"accepted": accepted}
 
     def learn(self, draws: Array) -> None:
-        self._shape = self._shape.refit(self.block.among(draws))
+        self._shape = self._shape.refit(
+            self.block.among(draws[:, :: 1 + draws[..., 0].size // _ENOUGH_DRAWS])
+        )
         self.settings |= {"reference": self._shape.centre, "scales": self._shape.factor}
 
     @property
