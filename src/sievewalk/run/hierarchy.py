@@ -56,10 +56,12 @@ class Hierarchy:
         self.top = np.setdiff1d(numbers, _union([level.numbers for level in self.levels]))
 
     def _lowest_level(self, numbers: Array) -> Level | None:
-        """Those with few neighbours or, where groups are crossed, those of one parameter, the larger the better."""
+        """Tries all, the parameters with few neighbours, each by itself (as groups may cross), and parts of them."""
         owns = sorted((np.intersect1d(own, numbers) for own in self.posterior.numbers.values()), key=len)
         fewest = _FEWEST_UPPER_UNITS if self.levels else _FEWEST_MEMBERS
-        for members in (numbers, numbers[~Neighbours(self.posterior, numbers).hubs()], *owns[::-1]):
+        sparse = numbers[~Neighbours(self.posterior, numbers).hubs()]
+        mostly = _union([own for own in owns if np.isin(own, sparse).sum() > len(own) / 2])
+        for members in {each.tobytes(): each for each in (numbers, mostly, *owns[::-1], sparse)}.values():
             if len(members) < fewest:
                 continue
             graph = Neighbours(self.posterior, members)

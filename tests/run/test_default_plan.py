@@ -1,0 +1,177 @@
+"""`sample(model)` on kinds of geometry, against answers that are known exactly or found by quadrature.
+
+Each comparison allows 6 standard errors at the effective size that the run promises, so that sound code fails one of
+the hundred or so for under 1 seed in a million.
+"""
+
+import numpy as np
+import pytest
+from scipy import linalg, special, stats
+
+import sievewalk as sw
+from sievewalk.run.hierarchy import Hierarchy
+from sievewalk.run.warmup import Warmup
+from sievewalk.steps.curvature import Band
+from sievewalk.steps.posterior import Posterior
+
+ESS, LEVELS = 4000, np.array([0.05, 0.5, 0.95])
+RNG = np.random.default_rng(0)
+
+
+def assert_quantiles(draws, quantiles, levels=LEVELS):
+    shares = np.mean(draws.reshape(-1, 1) <= quantiles, axis=0)
+    assert np.all(abs(shares - levels) < 6 * np.sqrt(levels * (1 - levels) / ESS))
+
+
+def normal(x, mean=0.0, sd=1.0):
+    return np.sum(stats.norm.logpdf(x, mean, sd))
+
+
+def scale_quantiles(y, loadings):
+    """Of tau with a half-normal prior, if y = loadings @ (tau z) + e for standard normal z and e."""
+    grid = np.linspace(0, 6, 6001)
+    sizes, axes = linalg.eigh(loadings @ loadings.T)
+    logs = stats.norm.logpdf(y @ axes, 0, np.sqrt(1 + grid[:, None] ** 2 * sizes.clip(0))).sum(axis=1)
+    density = np.exp(logs - logs.max() - grid**2 / 2)
+    cumulative = np.cumsum(density) - density / 2 - density[0] / 2
+    return np.interp(LEVELS, cumulative / cumulative[-1], grid)
+
+
+GROUP, OTHER = RNG.integers(0, 30, 120), RNG.integers(0, 10, 120)
+DESIGN, SHUFFLED = RNG.normal(size=(120, 40)), RNG.permutation(120)
+STEPS = np.tril(np.ones((120, 120)))
+
+
+def looped(u, tau):
+    return sum(normal(u[number], 0, tau) for number in range(30))
+
+
+# For each: the prior of u given tau, its size, the map from u to the data's mean, the loadings, and the levels.
+HIERARCHIES = {
+    "groups": (lambda u, tau: normal(u, 0, tau), 30, lambda u: u[GROUP], np.eye(30)[GROUP], [30]),
+    "groups in a loop": (looped, 30, lambda u: u[GROUP], np.eye(30)[GROUP], [30]),
+    "non-centred by hand": (lambda u, tau: normal(u), 30, None, np.eye(30)[GROUP], [30]),
+    "random walk": (lambda u, tau: normal(np.diff(u, prepend=0), 0, tau), 120, lambda u: u, STEPS, ["band"]),
+    "shuffled walk": (
+        lambda u, tau: normal(np.diff(u[SHUFFLED], prepend=0), 0, tau),
+        120,
+        lambda u: u[SHUFFLED],
+        STEPS,
+        ["band"],
+    ),
+    "ridge regression": (lambda u, tau: normal(u, 0, tau), 40, lambda u: DESIGN @ u, DESIGN, []),
+}
+
+
+@pytest.mark.parametrize("true_tau", [0.02, 1.0])
+@pytest.mark.parametrize("name", HIERARCHIES)
+def test_a_hierarchical_scale_in_and_out_of_the_funnel(name, true_tau):
+    prior, size, mean, loadings, levels = HIERARCHIES[name]
+    rng = np.random.default_rng(1)
+    y = loadings @ rng.normal(0, true_tau, loadings.shape[1]) + rng.normal(size=120)
+
+    def kernel(u, tau):
+        return normal(y, mean(u) if mean else tau * u[GROUP]) + prior(u, tau) + normal(tau)
+
+    model = sw.Model(kernel, u=sw.Real(size), tau=sw.Positive())
+    found = Hierarchy(Posterior(model.snapshot()), np.arange(size + 1)).levels
+    assert ["band" if isinstance(each.algebra, Band) else len(each.numbers) for each in found] == levels
+    assert_quantiles(sw.sample(model, rng=1)["tau"], scale_quantiles(y, loadings))
+
+
+def test_crossed_groups_are_two_levels():
+    loadings = np.hstack([np.eye(30)[GROUP], np.eye(10)[OTHER]])
+    rng = np.random.default_rng(2)
+    y = loadings @ rng.normal(0, 0.4, 40) + rng.normal(size=120)
+
+    def kernel(a, b, tau):
+        return normal(y, a[GROUP] + b[OTHER]) + normal(a, 0, tau) + normal(b, 0, tau) + normal(tau)
+
+    fit = sw.sample(sw.Model(kernel, a=sw.Real(30), b=sw.Real(10), tau=sw.Positive()), rng=1)
+    assert "carrying a along" in str(fit.plan) and "carrying b along" in str(fit.plan)
+    assert_quantiles(fit["tau"], scale_quantiles(y, loadings))
+
+
+def test_groups_whose_conditionals_are_not_normal():
+    """Gamma rates with Poisson counts, which integrate out to a negative binomial."""
+    counts, grid = np.array([0, 0, 1, 0, 9, 2, 0, 30, 4, 1, 0, 3]), np.linspace(0.001, 8, 8000)
+
+    def kernel(rate, shape):
+        return np.sum(stats.poisson.logpmf(counts, rate) + stats.gamma.logpdf(rate, shape, scale=4)) - shape
+
+    cumulative = np.cumsum(np.exp(stats.nbinom.logpmf(counts, grid[:, None], 0.2).sum(axis=1) - grid))
+    fit = sw.sample(sw.Model(kernel, rate=sw.Positive(12), shape=sw.Positive()), rng=1)
+    assert_quantiles(fit["shape"], np.interp(LEVELS, cumulative / cumulative[-1], grid))
+
+
+def test_a_lognormal_prior_leaves_entries_independent():
+    model = sw.Model(lambda x: np.sum(-(np.log(x) ** 2) / 2) - np.sum(np.log(x)), x=sw.Positive(20))
+    (level,) = Hierarchy(Posterior(model.snapshot()), np.arange(20)).levels
+    assert [block.shape for block in level.blocks] == [(20, 1)]
+
+
+def foreign(x):
+    return float(np.sum(stats.logistic.logpdf(np.frombuffer(x.tobytes()))))
+
+
+SHAPES = {
+    "funnel": (lambda x: normal(x[0], 0, 3) + normal(x[1:], 0, np.exp(x[0] / 2)), 10, stats.norm(0, 3)),
+    "banana": (lambda x: normal(x[0], 0, 10) + normal(x[1], 0.03 * x[0] ** 2), 2, stats.norm(0, 10)),
+    "heavy tails": (lambda x: -np.sum(np.log1p(x * x)), 12, stats.cauchy()),
+    "kink": (lambda x: -np.sum(abs(x - 5e4)), 3, stats.laplace(5e4)),
+    "wall": (lambda x: -x.sum() if np.all(x > 7) else -np.inf, 3, stats.expon(7)),
+    "unlike scales": (lambda x: normal(x, [1e9, 0, 1e-9], [1, 1e6, 1e-12]), 3, stats.norm(1e9)),
+    "nearly singular": (lambda x: normal(x[0]) + normal(x[1], x[0], 1e-5), 2, stats.norm()),
+    "untraceable": (foreign, 3, stats.logistic()),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_kind_of_shape(name):
+    kernel, size, first = SHAPES[name]
+    assert_quantiles(sw.sample(sw.Model(kernel, x=sw.Real(size)), rng=1)["x"][..., 0], first.ppf(LEVELS))
+
+
+def test_modes_of_unlike_widths_get_their_weights():
+    centres, widths, weights = np.array([-9.0, 0, 12]), np.array([1, 0.2, 3]), np.array([0.2, 0.3, 0.5])
+
+    def kernel(x):
+        return special.logsumexp(stats.norm.logpdf(x[:, None], centres, widths).sum(axis=0), b=weights)
+
+    sums = sw.sample(sw.Model(kernel, x=sw.Real(3)), rng=1)["x"].sum(axis=-1)
+    assert_quantiles(sums, np.array([-10, 3]), np.array([0.2, 0.5]))
+
+
+def test_a_warm_up_that_was_fooled_is_taken_up_again(monkeypatch, tmp_path):
+    tune, spoilt = Warmup.run, []
+
+    def tune_then_spoil(warmup, sweeps):
+        tune(warmup, sweeps)
+        if not spoilt:
+            spoilt.append(warmup.chains.sweeps)
+            warmup.chains.moves[0].settings["scale"] = np.full(1, 1e-3)
+
+    monkeypatch.setattr(Warmup, "run", tune_then_spoil)
+    fit = sw.sample(sw.Model(normal, x=sw.Real()), [sw.RandomWalk()], rng=1, checkpoint=tmp_path / "run")
+    assert fit.details["warmup"] > 2 * spoilt[0] and fit.details["thin"] < 10
+    assert_quantiles(fit["x"], stats.norm.ppf(LEVELS))
+    assert np.array_equal(sw.load(tmp_path / "run")["x"], fit["x"])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [
+        (lambda a, b, tau: normal(a) + normal(tau), "b"),
+        (lambda a, b, tau: normal(a, 1) + normal(b) + normal(a, b, tau) - np.log(tau), "tau"),
+    ],
+    ids=["a parameter that is not used", "a scale with a flat prior on its log"],
+)
+def test_an_improper_model_is_refused_by_name(kernel, name):
+    with pytest.raises((sw.ImproperError, sw.ConvergenceError), match=name):
+        sw.sample(sw.Model(kernel, a=sw.Real(8), b=sw.Real(), tau=sw.Positive()), rng=1)
+
+
+def test_the_plan_and_the_draws_do_not_depend_on_threads():
+    model = sw.Model(SHAPES["funnel"][0], x=sw.Real(10))
+    one, three = (sw.sample(model, rng=5, threads=threads) for threads in (1, 3))
+    assert list(one.plan) == list(three.plan) and np.array_equal(one["x"], three["x"])

@@ -1,0 +1,79 @@
+"""The sparse algebra against NumPy's dense one, and frames against conditionals that are known."""
+
+import numpy as np
+import pytest
+
+import sievewalk as sw
+from sievewalk.graph import arrays, constant, variable
+from sievewalk.graph.values import evaluate
+from sievewalk.steps.block import Block
+from sievewalk.steps.curvature import Band, Rows
+from sievewalk.steps.frames import ConditionalFrame, PriorFrame
+from sievewalk.steps.interweaving import Interwoven
+from sievewalk.steps.posterior import Posterior
+
+
+def check_algebra(algebra, shape, pattern, rng):
+    size = len(pattern)
+    matrix = rng.normal(size=(size, size)) * pattern
+    matrix = matrix + matrix.T + 4 * np.sqrt(size) * np.eye(size)
+    values, vector = variable(shape), rng.normal(size=size)
+    flat = arrays.ravel(values)
+    _, bend = algebra.derivatives(0.5 * arrays.total(flat * arrays.matmul(matrix, flat)), values)
+    factor, lower = algebra.cholesky(bend), np.linalg.cholesky(matrix)
+    for operation, expected in [
+        (algebra.solve, np.linalg.solve(lower, vector)),
+        (algebra.solve_transposed, np.linalg.solve(lower.T, vector)),
+        (algebra.times_transposed, lower.T @ vector),
+    ]:
+        result = algebra.join(operation(factor, algebra.split(values)))
+        assert evaluate([result], {values: vector.reshape(shape)})[0].ravel() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("width", [1, 2, 5, 8])
+def test_rows(width):
+    pattern = np.kron(np.eye(3), np.ones((width, width)))
+    check_algebra(Rows(), (3, width), pattern, np.random.default_rng(width))
+
+
+@pytest.mark.parametrize(("length", "reach"), [(17, 1), (20, 2), (31, 3), (24, 8)])
+def test_band(length, reach):
+    pattern = abs(np.subtract.outer(*[np.arange(length)] * 2)) <= reach
+    check_algebra(Band(reach), (1, length), pattern, np.random.default_rng(reach))
+
+
+Y = np.array([3.0, -1, 0.5, 2, 7])
+
+
+def packed_kernel(v):
+    theta, mu, log_tau = v[:5], v[5], v[6]
+    return -np.sum((Y - theta) ** 2 + ((theta - mu) / np.exp(log_tau)) ** 2) / 2 - np.sum(
+        v**2 * (np.arange(7) > 4)
+    )
+
+
+@pytest.fixture(scope="module")
+def group():
+    return Block(Posterior(sw.Model(packed_kernel, v=sw.Real(7)).snapshot()), np.arange(5)[:, None])
+
+
+POINT = np.array([0.3, 1, -2, 4, 0, 1.5, np.log(2)])
+
+
+def test_the_frame_of_a_normal_conditional_is_exact_from_any_reference(group):
+    frame = ConditionalFrame(group, Rows())
+    given = dict.fromkeys(frame.variables.values(), np.full((5, 1), 40.0))
+    (standard,) = evaluate(frame.standardise({"v": constant(POINT)}), given)
+    assert standard == pytest.approx((POINT[:5] - (Y + 1.5 / 4) / 1.25) * np.sqrt(1.25))
+
+
+def test_carrying_a_group_changes_the_density_by_its_jacobian_alone(group):
+    """Some entries of the last term belong to no member, and must still be counted."""
+    posterior = group.posterior
+    ties = [piece for piece in group.pieces if len(posterior.involved[piece]) == 7][:1]
+    block, here = Interwoven(np.array([5, 6]), [PriorFrame(group, ties)]), {"v": constant(POINT)}
+    there = block.write(here, constant(np.array([[-1, np.log(6)]])))
+    new = there["v"].value
+    assert new[:5] == pytest.approx(-1 + 3 * (POINT[:5] - 1.5))
+    change = (block.log_density(there) - block.log_density(here)).value
+    assert change == pytest.approx(packed_kernel(new) - packed_kernel(POINT) + 5 * np.log(3))
