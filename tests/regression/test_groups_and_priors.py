@@ -70,6 +70,25 @@ def test_correlated_slopes(data, assert_gaussian):
     assert_gaussian(fit, data.y, columns, covariance)
 
 
+def test_the_default_for_slopes_ignores_the_origin(data):
+    near_zero = sw.regress("y ~ x + (1 + x | firm)", data.assign(x=data.x - data.x.mean()), rng=1)
+    far = sw.regress("y ~ x + (1 + x | firm)", data.assign(x=data.x - data.x.mean() + 2000), rng=2)
+    assert far.priors["sd(1|firm)"] == near_zero.priors["sd(1|firm)"]
+    assert far.priors["sd(1|firm)"].endswith("at the mean of x")
+    level, slope = far["sd(1|firm)"], 2000 * far["sd(x|firm)"]
+    at_mean = np.sqrt(level**2 + slope**2 + 2 * far["cor(1,x|firm)"] * level * slope)
+    for name, draws in [("sd(x|firm)", far["sd(x|firm)"]), ("sd(1|firm)", at_mean)]:
+        assert abs(draws.mean() - near_zero[name].mean()) < 5 * draws.std() * np.sqrt(2 / 4000)
+
+
+def test_correlations_are_uniform_where_the_data_are_silent(data):
+    """Each entry of a uniform 3 by 3 correlation matrix is a Beta(1.5, 1.5) on (-1, 1)."""
+    priors = {f"sd({effect}|firm)": near(1e-3) for effect in "1xw"}
+    fit = sw.regress("y ~ (1 + x + w | firm)", data, priors=priors, rng=1)
+    for pair in ("1,x", "1,w", "x,w"):
+        assert np.mean(fit[f"cor({pair}|firm)"] ** 2) == pytest.approx(0.25, abs=5 * 0.25 / np.sqrt(4000))
+
+
 def test_crossed_groups_with_a_slope_that_has_no_common_part(data, assert_gaussian):
     data = data[:32]
     priors = {"sigma": near(1), "sd(1|firm)": near(1), "sd(x|region)": near(1)}

@@ -61,10 +61,7 @@ class Posterior:
         self.priors = self.coefficients.set_defaults(level, spread)
         self.priors |= {self._names[name]: prior.text for name, prior in self._family_priors.items()}
         for group in self._groups:
-            self.priors |= {name: prior.text for name, prior in group.priors.items()}
-            self.priors |= dict.fromkeys(
-                group.grouping.correlation_names.values(), "uniform correlation matrix"
-            )
+            self.priors |= group.priors
 
     @property
     def model(self) -> Model:
