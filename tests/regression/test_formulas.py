@@ -161,3 +161,11 @@ def test_refusals(data, formula, options, cause):
 def test_unusable_tables(table, cause):
     with pytest.raises(sw.ModelError, match=cause):
         sw.regress("y ~ x", table)
+
+
+def test_a_panel_as_an_r_user_writes_it(data):
+    plain = sw.regress("y ~ I(x**2) + C(firm)", data, ess=400, rng=1)
+    panel = sw.regress("y ~ I(x^2) + C(firm)", data.set_index(["firm", "region"]), ess=400, rng=1)
+    assert panel.summary().equals(plain.summary())
+    rows = [data[:1], data.iloc[0], {"x": data.x[0], "firm": 0}]
+    assert len({panel.predict(row)["mean"].mean() for row in rows}) == 1

@@ -24,6 +24,8 @@ def select(
     """The `wanted` columns of a table or file, of which the `optional` may be absent."""
     is_file = isinstance(data, str | os.PathLike)
     table = read_table(data, wanted, labels, decimal) if is_file else _as_frame(data)
+    if keys := [name for name in table.index.names if name in wanted and name not in table]:
+        table = table.assign(**{name: table.index.get_level_values(name) for name in keys})  # as in a panel
     names = [str(name) for name in table.columns]
     for name in sorted(wanted - optional - set(names)):
         alike = [each for each in names if each.casefold() == name.casefold() and each not in wanted]
@@ -45,6 +47,8 @@ def select(
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, pd.Series | Mapping) and all(np.isscalar(value) for _, value in data.items()):
+        return pd.DataFrame([dict(data)])  # one row
     try:
         return pd.DataFrame({name: data[name] for name in data.columns} if hasattr(data, "columns") else data)
     except (TypeError, ValueError) as error:

@@ -246,6 +246,7 @@ FAMILIES: dict[str, type[Family]] = {
     "tobit": Tobit,
 }
 _SYNONYMS = {"gaussian": "normal", "t": "student_t", "student": "student_t", "negbin": "negative_binomial"}
+_SYNONYMS |= dict.fromkeys(["logistic", "binomial", "bernoulli"], "logit")
 
 
 def find_family(name: object, limits: Any) -> tuple[str, Family]:

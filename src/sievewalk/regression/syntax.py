@@ -21,6 +21,9 @@ class Scanner(scanner.Scanner):  # type: ignore[misc]
         if literal := _LITERAL.match(self.code, self.current):
             self.current, text = literal.end(), literal.group()
             self.add_token(literal.lastgroup, text[1:-1] if literal["STRING"] else ast.literal_eval(text))
+        elif self.peek() == "^":  # R's power
+            self.advance()
+            self.add_token("STAR_STAR")
         elif self.peek() == "_":
             self.identifier()
         else:
