@@ -50,3 +50,8 @@ def test_relative_links(page):
         target = page.parent / file if file else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_reference_follows_the_docstrings():
+    tool = runpy.run_path(str(ROOT / "tools" / "write_reference.py"))
+    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "Run tools/write_reference.py."
