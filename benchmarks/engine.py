@@ -204,25 +204,30 @@ def memory() -> None:
 
 
 def random_walk() -> None:
+    """In processor time, so that each sampler is charged for one core."""
     import emcee
 
-    model, start = regression(), time.perf_counter()
-    fit = sw.sample(model, [sw.RandomWalk()], draws=100_000, rng=1, threads=1)
-    elapsed = time.perf_counter() - start
-    report("Sievewalk, compilation included", np.stack([fit[name].T for name in model.supports], -1), elapsed)
+    model = regression()
+    for length in (100_000, 500_000):
+        machine.compile_program.cache_clear()
+        start = time.process_time()
+        fit = sw.sample(model, [sw.RandomWalk()], draws=length, rng=1, threads=1)
+        elapsed = time.process_time() - start
+        kept = np.stack([fit[name].T for name in model.supports], -1)
+        report(f"Sievewalk, {length:,} draws a chain, compilation included", kept, elapsed)
     points = np.column_stack([fit[name].ravel() for name in model.supports])
 
     steps = rng.multivariate_normal(np.zeros(3), 2.38**2 / 3 * np.cov(points.T), 50_000)
-    here, height, draws, start = points[0], -np.inf, [], time.perf_counter()
+    here, height, draws, start = points[0], -np.inf, [], time.process_time()
     for step, slack in zip(steps, rng.exponential(size=len(steps)), strict=True):
         if (proposed := model.log_kernel(*(here + step))) + slack > height:
             here, height = here + step, proposed
         draws.append(here)
-    report("a NumPy loop, given its tuning", np.array(draws)[:, None], time.perf_counter() - start)
+    report("a NumPy loop, given its tuning", np.array(draws)[:, None], time.process_time() - start)
 
-    sampler, start = emcee.EnsembleSampler(16, 3, lambda x: model.log_kernel(*x)), time.perf_counter()
+    sampler, start = emcee.EnsembleSampler(16, 3, lambda x: model.log_kernel(*x)), time.process_time()
     sampler.run_mcmc(points[:16_000:1000], 4000)
-    report("emcee, started in the posterior", sampler.get_chain(), time.perf_counter() - start)
+    report("emcee, started in the posterior", sampler.get_chain(), time.process_time() - start)
 
 
 def report(name: str, draws: np.ndarray, elapsed: float) -> None:
