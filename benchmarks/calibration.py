@@ -6,7 +6,8 @@ from pathlib import Path
 
 from scipy import stats
 
-# Ahead of this folder, where this script would hide the package of the same name.
+# In place of this folder, where this script would hide the package of the same name.
+sys.path.pop(0)
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from calibration import counts, faults, problems, simulation
 
@@ -31,7 +32,7 @@ def default_sampler(name, runs, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="simulated data sets for each model")
+    parser.add_argument("--runs", type=int, default=200, help="simulated data sets for each model")
     parser.add_argument("--draws", type=int, default=100_000_000, help="exact draws for each target")
     parser.add_argument("--seed", type=int, default=1, help="of the simulated data sets")
     options = parser.parse_args()

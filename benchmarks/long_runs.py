@@ -3,6 +3,7 @@
 Needs Linux, and the `dask` extra for its part. Checkpoints go to the system's temporary folder.
 """
 
+import functools
 import gc
 import multiprocessing
 import os
@@ -55,6 +56,11 @@ def hierarchy(groups=100):
     return sw.Model(log_kernel, mu=sw.Real(), tau=sw.Positive(), theta=sw.Real(groups))
 
 
+def median(rows):
+    y = np.random.default_rng(1).normal(size=rows)
+    return sw.Model(lambda mu: -np.sum(abs(y - mu)), mu=sw.Real())
+
+
 def unrolled(steps=1500):
     """Slow to compile."""
     y = np.random.default_rng(1).normal(size=steps)
@@ -79,11 +85,11 @@ def untraceable(rows=100_000):
     return sw.Model(log_kernel, mu=sw.Real())
 
 
-def seconds(model, **options):
-    started = time.perf_counter()
+def seconds(model, clock=time.perf_counter, **options):
+    started = clock()
     with warnings.catch_warnings(action="ignore", category=sw.ConvergenceWarning):
         sw.sample(model, rng=1, **options)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def apart(function, *arguments):
@@ -93,21 +99,20 @@ def apart(function, *arguments):
 
 
 def checkpoints():
-    print("Checkpoints: medians of 7 runs with and without, in turn, on one thread")
+    print("Checkpoints: median CPU time of 5 runs with and without, in turn, on one thread")
     cases = {
-        "logit": (logit(), {"ess": 40_000}),
-        "hierarchy": (hierarchy(), {"ess": 20_000}),
+        "logit": (logit(), {"ess": 20_000}),
+        "hierarchy": (hierarchy(), {"ess": 10_000}),
         "regression, thin=100": (regression(), {"steps": [sw.RandomWalk()], "draws": 20_000, "thin": 100}),
         "regression, thin=1": (regression(), {"steps": [sw.RandomWalk()], "draws": 500_000}),
     }
     for name, (model, options) in cases.items():
         times = []
-        for _ in range(7):
+        for _ in range(5):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "run")
-                times.append(
-                    [seconds(model, threads=1, checkpoint=at, **options) for at in (None, path, path)]
-                )
+                run = functools.partial(seconds, model, time.process_time, threads=1, **options)
+                times.append([run(checkpoint=at) for at in (None, path, path)])
                 size = path.stat().st_size
         plain, _, replay = np.median(times, axis=0)
         extra = statistics.median(written / without - 1 for without, written, _ in times)
@@ -115,21 +120,23 @@ def checkpoints():
 
 
 def _latency(make, size, delay):
+    for output in (1, 2):  # workers that were still starting complain as this process ends
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output)
     model, sent = make(size), time.perf_counter() + delay
     threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:
-        sw.sample(model, ess=200_000, rng=1)
+        sw.sample(model, draws=100, thin=10**9, rng=1)  # would never end
     except KeyboardInterrupt:
         return time.perf_counter() - sent
     raise RuntimeError("The run ended before it was interrupted.")
 
 
 def interrupts():
-    delays = [0.3, 0.6, 1, 1.5, 2.5, 4]
-    print(f"Ctrl-C: seconds until KeyboardInterrupt, when sent {delays} s into a first run")
+    delays = [0.3, 1, 2.5]
+    print(f"Ctrl-C: the longest wait for KeyboardInterrupt, when sent {delays} s into a first run")
     for make, size in [(logit, 1_000_000), (hierarchy, 300), (unrolled, 1500), (untraceable, 100_000)]:
-        found = [apart(_latency, make, size, delay) for delay in delays]
-        print(f"  {make.__name__:12}{size:>10,}", *(f"{each:5.2f}" for each in found))
+        longest = max(apart(_latency, make, size, delay) for delay in delays)
+        print(f"  {make.__name__:12}{size:>10,}{longest:6.2f} s")
 
 
 def dask():
@@ -137,15 +144,24 @@ def dask():
 
     print("Dask: one local thread against two workers of one thread, on loopback")
     cases = {
-        "logit": (logit(100_000), {"ess": 60_000}),
-        "untraceable": (untraceable(), {"steps": [sw.RandomWalk()], "warmup": 200, "draws": 2500}),
+        "logit": (logit(50_000), {"steps": [sw.RandomWalk()], "warmup": 200, "draws": 6000}),
+        "untraceable": (untraceable(), {"steps": [sw.RandomWalk()], "warmup": 50, "draws": 500}),
     }
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         seconds(regression(), executor=client.get_executor())  # the workers' imports
+
+        def clocks():
+            """Wall time, and the CPU time of the client, the scheduler and the workers."""
+            workers = sum(client.run(time.process_time).values())
+            return np.array([time.perf_counter(), time.process_time() + workers])
+
         for name, (model, options) in cases.items():
-            one = seconds(model, threads=1, **options)
-            two = seconds(model, executor=client.get_executor(), **options)
-            print(f"  {name:12}{one:6.1f} s against {two:5.1f} s: efficiency {one / two / 2:.0%}")
+            one = seconds(model, clocks, threads=1, **options)
+            two = seconds(model, clocks, executor=client.get_executor(), **options)
+            print(
+                f"  {name:12}{one[0]:6.1f} s against {two[0]:5.1f} s: efficiency {one[0] / two[0] / 2:.0%}, "
+                f"CPU time {two[1] / one[1] - 1:+.0%}"
+            )
 
 
 def _cost(make, size, options):
@@ -171,8 +187,8 @@ def sizes():
 def leaks():
     print("A thousand models, each with machine code of its own: resident and executable memory")
     for number in range(1, 1001):
-        seconds(logit(20 + number, 2), steps=[sw.RandomWalk()], warmup=30, draws=30)
-        if number in (100, 250, 500, 1000):
+        seconds(median(20 + number), steps=[sw.RandomWalk()], warmup=10, draws=10)
+        if number in (100, 500, 1000):
             gc.collect()
             resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
             maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
