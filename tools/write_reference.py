@@ -15,7 +15,7 @@ SECTIONS = {
     "Results": "Fit load regress",
     "Errors": "SamplingError ModelError EnvelopeError ImproperError ConvergenceError ConvergenceWarning",
 }
-WITH_MEMBERS = ("Model", "RejectionSampler", "Fit")
+WITH_MEMBERS, INTERNAL = ("Model", "RejectionSampler", "Fit"), ("snapshot", "subject")
 
 
 def call(name: str, thing: object) -> str:
@@ -24,7 +24,7 @@ def call(name: str, thing: object) -> str:
         return name
     parameters = inspect.signature(thing).parameters.values()
     plain = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-    return f"{name}{inspect.Signature(plain)}"
+    return f"{name}{inspect.Signature(plain)}".replace(repr(sw.Real()), "Real()")
 
 
 def described(thing: object) -> str:
@@ -38,7 +38,7 @@ def entry(name: str) -> str:
     parts = [f"### {name}", f"`{call(name, thing)}`", described(thing)]
     for member, value in vars(thing).items() if name in WITH_MEMBERS else []:
         public = inspect.isfunction(value) or isinstance(value, property | cached_property)
-        if public and not member.startswith("_") and value.__doc__:
+        if public and not member.startswith("_") and member not in INTERNAL and value.__doc__:
             parts += [f"**`{call(f'.{member}', value)}`**", described(value)]
     return "\n\n".join(parts)
 

@@ -60,7 +60,7 @@ def test_fitted_independence(name):
 
 def test_fitted_independence_from_a_mixture():
     law = laws.skewed
-    move = FittedIndependence(law.block(), law.survey, splitting=True)
+    move = FittedIndependence(law.block(), law.survey)
     move.acceptance = 0.3
     move.learn(law.pilots.reshape(4, 500, -1))
     assert len(move.mixture.components) > 1

@@ -51,9 +51,7 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
             if len(hierarchy.top):
                 yield jumps() + _by_level(hierarchy, survey, centred=True)
     if len(numbers) <= _MOST_FITTED_BLIND or survey.modes[0].is_smooth:
-        yield [single := FittedIndependence(whole, survey)]
-        if (mixture := FittedIndependence(whole, survey, splitting=True)).room > single.room:
-            yield [mixture]
+        yield [FittedIndependence(whole, survey)]
     woven = hierarchy.non_centred(survey.modes[0].centre)
 
     def weaving() -> list[Move]:

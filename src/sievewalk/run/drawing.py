@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,8 +27,8 @@ _RELAPSE = 8
 class Drawing:
     """The kept draws of tuned chains. They stay within reach through `fit`, whatever stops the run."""
 
-    def __init__(self, chains: Chains, thin: int, details: dict[str, str | int | float]) -> None:
-        self.chains, self.thin, self.details = chains, thin, details | {"warmup": chains.sweeps}
+    def __init__(self, chains: Chains, thin: int, details: Mapping[str, str | int | float]) -> None:
+        self.chains, self.thin, self.details = chains, thin, {**details, "warmup": chains.sweeps}
         self._first_sweep, self.count = chains.sweeps, 0
         self._supports = {name: chains.run.posterior.supports[name] for name in chains.run.keep}
         self._labels = {name: each.labels for name, each in self._supports.items() if each.labels}

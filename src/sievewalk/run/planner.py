@@ -18,7 +18,7 @@ from sievewalk.steps.geometry import Survey
 from sievewalk.steps.gibbs import Gibbs
 from sievewalk.steps.posterior import Posterior
 
-_FIRST_TRIAL = 8 * FIRST_WINDOW
+_FIRST_TRIAL, _MOST_RELAPSES = 8 * FIRST_WINDOW, 3
 # Another candidate is worth trying only if drawing the usual sample with the best so far would be this many
 # times the work of the whole race, and of drawing it with that candidate.
 _WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.5, 10_000, 3e9, 1e7
@@ -53,6 +53,7 @@ class Planner:
     ) -> None:
         self.run, self.survey, self.has_choice = run, survey, left is not None
         self.trials: list[Warmup] = []
+        self._promises = 0
         self._untried: Iterator[list[Move]] = (
             [move for step, numbers in assigned for move in step.moves(run.posterior, numbers, survey)]
             + extra
@@ -73,6 +74,11 @@ class Planner:
         while waiting := list(filter(self._deserves_more, self.trials)):
             min(waiting, key=lambda trial: trial.spent).extend()
         return max(self.trials, key=_merit)
+
+    def promise(self, winner: Warmup) -> float:
+        """The effective draws a sweep to expect, short of which the race is worth taking up again."""
+        self._promises += 1
+        return winner.ess / winner.window if winner.mixed and self._promises <= _MOST_RELAPSES else 0.0
 
     def _deserves_more(self, trial: Warmup) -> bool:
         """Until it settles, or has had a fair share of what the best would still need."""

@@ -1,7 +1,6 @@
 """`sample`: from a model to a fit."""
 
 import functools
-import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -31,7 +30,7 @@ from sievewalk.steps.geometry import Survey
 from sievewalk.steps.posterior import Posterior
 
 _CHAINS, _CHAINS_IN_PYTHON = 16, 4
-_VERIFIED_STARTS, _MOST_RELAPSES = 4, 3
+_VERIFIED_STARTS = 4
 
 
 def sample(
@@ -108,25 +107,21 @@ def sample(
 
         found = _survey(run, left, init, chains)
         monitor.begin("Warming up", None if left else warmup)
-        planner, automatic = (
-            Planner(run, found, assigned, left),
-            thin is None and (draws is None or not steps),
-        )
-        for relapses in itertools.count():
+        planner = Planner(run, found, assigned, left)
+        automatic, fit = thin is None and (draws is None or not steps), None
+        while fit is None:
             tuning = planner.choose()
             tuning.run(warmup)
-            run.keeping = True
-            drawing = Drawing(
-                tuning.chains, tuning.thin if automatic else thin or 1, {"seed": _describe(run.seed)}
-            )
-            drawings[:] = [drawing]
-            promised = tuning.promise if warmup is None and relapses < _MOST_RELAPSES else 0
+            run.keeping, details = True, {"seed": _describe(run.seed)}
+            drawings[:] = [
+                drawing := Drawing(tuning.chains, tuning.thin if automatic else thin or 1, details)
+            ]
+            promised = planner.promise(tuning) if warmup is None else 0
             fit = drawing.exactly(draws) if draws else drawing.until(ess, promised, may_thin=automatic)
-            if fit is not None:
-                break
-            run.keeping = False
-            monitor.begin("Warming up again")
-            tuning.extend(max(2 * tuning.window, drawing.sweeps))
+            if fit is None:
+                run.keeping = False
+                monitor.begin("Warming up again")
+                tuning.extend(max(2 * tuning.window, drawing.sweeps))
         if run.checkpoint:
             run.checkpoint.conclude(fit)
     if not fit.converged:

@@ -30,7 +30,8 @@ class Warmup:
         self.draws: Array = chains.points[:, None]
         self.ess, self.window, self.spent, self.efficiency = 0.0, 0, 0.0, 0.0
         self.doubted = False
-        self._first_window = int(np.clip(_FIRST_WORK // chains.work, FIRST_WINDOW, _LONGEST_FIRST_WINDOW))
+        cheap = _FIRST_WORK // chains.work if chains.run.posterior.kernel.compiled else 0
+        self._first_window = int(np.clip(cheap, FIRST_WINDOW, _LONGEST_FIRST_WINDOW))
 
     @property
     def mixed(self) -> bool:
@@ -46,11 +47,6 @@ class Warmup:
     def stirring(self) -> bool:
         """Whether the chains have begun to meet."""
         return self.ess > 3 * self.chains.count
-
-    @property
-    def promise(self) -> float:
-        """The effective draws a sweep that can be expected."""
-        return self.ess / self.window if self.mixed else 0.0
 
     @property
     def exhausted(self) -> bool:

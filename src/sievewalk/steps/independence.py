@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.distributions import variates
-from sievewalk.graph import Array, Node, arrays, ops
+from sievewalk.graph import Array, Node, arrays, constant, loops, ops
 from sievewalk.steps.base import Move, Nodes, Rates, Step
 from sievewalk.steps.block import Block
 from sievewalk.steps.chain import Chain
@@ -25,8 +25,8 @@ _CAUCHY_SHARE = (0.5, 0.85), (0.08, 0.02)
 _WALK_ACCEPTANCE, _FEWEST_WALKS = 0.3, 12
 # A fit that is not good needs many draws to show its faults.
 _GOOD_ACCEPTANCE, _MANY_DRAWS, _MUCH_WORK = 0.7, 3000, 1e8
-_MOST_COMPONENTS, _WIDEST_MIXTURE, _WORK_OF_A_MIXTURE = 6, 20, 2000
-_FILLS = {"centres": 0, "factors": 0, "inverses": 0, "thresholds": 2, "log_heights": -np.inf}
+_MOST_COMPONENTS, _WIDEST_MIXTURE = 8, 20
+_BY_COMPONENT = ("centres", "factors", "inverses", "thresholds", "log_heights")
 
 
 class Independence(Step):
@@ -59,14 +59,12 @@ class FittedIndependence(Move):
     method = "independence Metropolis"
     tallies = ("accepted", "walks", "accepted walks")
 
-    def __init__(self, block: Block, survey: Survey, *, splitting: bool = False) -> None:
+    def __init__(self, block: Block, survey: Survey) -> None:
         super().__init__(block)
         shapes = [mode.ellipsoid(block.numbers, dense=block.width <= WIDEST_DENSE) for mode in survey.modes]
         masses = np.array([mode.log_mass for mode in survey.modes])
         self.mixture = Mixture(shapes, np.exp(masses - masses.max()), 10.0 + 2 * block.width, len(shapes))
-        # Room for splitting one mode into several components, where evaluating them is cheap beside the kernel.
-        splitting |= block.work > _WORK_OF_A_MIXTURE
-        self.room = max(len(shapes), _MOST_COMPONENTS if splitting and block.width <= _WIDEST_MIXTURE else 1)
+        self.room = max(len(shapes), _MOST_COMPONENTS if block.width <= _WIDEST_MIXTURE else 1)
         self.acceptance, self.stride = 0.5, 2 / math.sqrt(block.width)
         self._walks = np.zeros(2)  # tried and accepted, since the stride last changed
         self._trials = 0.0  # in this window
@@ -76,42 +74,47 @@ class FittedIndependence(Move):
         mixture, weights = self.mixture, self.mixture.weights
         cauchy, degrees = np.interp(self.acceptance, *_CAUCHY_SHARE), [mixture.degrees, 1.0]
         constants = [log_t_constant(each, mixture.width) for each in degrees] + np.log([1 - cauchy, cauchy])
-        by_component = {
-            "centres": np.concatenate([each.centre for each in mixture.components]),
-            "factors": np.concatenate([each.factor for each in mixture.components]),
-            "inverses": np.concatenate([each.inverse for each in mixture.components]),
-            "thresholds": np.cumsum(weights) - weights,
-            "log_heights": mixture.log_heights[:, None] + constants,
-        }
-        for name, values in by_component.items():
-            spare = np.full((self.room - len(weights), *values.shape[1:]), _FILLS[name])
-            self.settings[name] = np.concatenate([values, spare])[None]
+        shapes = [(each.centre, each.factor, each.inverse) for each in mixture.components]
+        tables = [*map(np.concatenate, zip(*shapes, strict=True)), np.cumsum(weights) - weights]
+        for name, table in zip(
+            _BY_COMPONENT, [*tables, mixture.log_heights[:, None] + constants], strict=True
+        ):
+            self.settings[name] = np.resize(
+                table, (1, self.room, *table.shape[1:])
+            )  # spare rows are not read
         walk = np.interp(self.acceptance, *_WALK_SHARE)
         self.settings["degrees"] = np.array([degrees])
         self.settings["mix"] = np.array([[cauchy, walk, self.stride, len(weights)]])
 
     def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
-        stream, here, width = chain.stream, block.read(chain.position), block.width
-        centres, degrees = settings["centres"][0], settings["degrees"][0]
-        cauchy_share, walk_share, stride, components = settings["mix"][0]
+        stream, here, width = chain.stream, block.read(chain.position)[0], block.width
+        centres, factors, inverses, thresholds, log_heights = (settings[name][0] for name in _BY_COMPONENT)
+        degrees, (cauchy_share, walk_share, stride, count) = settings["degrees"][0], settings["mix"][0]
 
-        def whiten(point: Node) -> Node:
-            return stretch(settings["inverses"][0], point - centres)
+        def whiten(number: Node, point: Node) -> Node:
+            return stretch(inverses[number], point - centres[number])
 
-        def log_proposal(white: Node) -> Node:
-            distances = arrays.total(white * white, -1)[:, None]
-            falls = 0.5 * (degrees + width) * ops.log(1 + distances * (1 / degrees))
-            return arrays.logsumexp(settings["log_heights"][0] - falls)
+        def add_density(number: Node, white: Node, log_sum: Node) -> Node:
+            falls = 0.5 * (degrees + width) * ops.log(1 + arrays.total(white * white) * (1 / degrees))
+            return arrays.logsumexp(arrays.flatten([log_sum, log_heights[number] - falls]))
 
         chosen = ops.where(stream.uniform() < cauchy_share, degrees[1], degrees[0])
-        variate = stream.normal(block.shape) * ops.sqrt(chosen / variates.chi_square(stream, chosen))
-        walking, white = stream.uniform() < walk_share, whiten(here)
-        mirrored = (components < 2) & (arrays.total(white[0] * variate[0]) > 0)
-        length = ops.where(walking, stride, ops.where(mirrored, -1.0, 1.0))
-        options = ops.where(walking, here, centres) + length * stretch(settings["factors"][0], variate)
-        new = options[arrays.total(stream.uniform() > settings["thresholds"][0, 1:])][None]
-        log_hastings = ops.where(walking, 0.0, log_proposal(white) - log_proposal(whiten(new)))
-        accepted, _ = chain.metropolis(block, new, log_hastings)
+        variate = stream.normal((width,)) * ops.sqrt(chosen / variates.chi_square(stream, chosen))
+        walking, lot = stream.uniform() < walk_share, stream.uniform()
+
+        def propose(number: Node, so_far: tuple[Node, Node]) -> tuple[Node, Node]:
+            white = whiten(number, here)
+            mirrored = (count < 2) & (arrays.total(white * variate) > 0)
+            length = ops.where(walking, stride, ops.where(mirrored, -1.0, 1.0))
+            own = ops.where(walking, here, centres[number]) + length * stretch(factors[number], variate)
+            return ops.where(lot > thresholds[number], own, so_far[0]), add_density(number, white, so_far[1])
+
+        components, nothing = ops.cast(count, int), constant(-np.inf)
+        new, back = loops.repeat(propose, (here, nothing), components)
+        forth = loops.repeat(
+            lambda at, log_sum: add_density(at, whiten(at, new), log_sum), nothing, components
+        )
+        accepted, _ = chain.metropolis(block, new[None], ops.where(walking, 0.0, back - forth))
         return {"accepted": accepted, "walks": walking, "accepted walks": accepted & walking}
 
     def adjust(self, rates: Rates) -> None:
@@ -149,4 +152,4 @@ class FittedIndependence(Move):
 
     @property
     def work(self) -> float:
-        return super().work + 3 * self.settings["factors"].size + 200 * (1 + self.room)
+        return super().work + 300 + sum(400 + 6 * each.factor.size for each in self.mixture.components)

@@ -50,7 +50,7 @@ class FramedMove(Move):
     @property
     def work(self) -> float:
         own = WORK_OF_A_COORDINATE * (self.block.numbers.size + self.block.units)
-        return self.block.work + self.frame.work + own
+        return float(self.block.work + self.frame.work + own)
 
 
 class Tailored(FramedMove):
