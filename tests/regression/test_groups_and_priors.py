@@ -50,16 +50,20 @@ def test_given_priors_replace_the_defaults(data, assert_gaussian):
     assert_gaussian(fit, data.y, columns, lambda sigma: 0)
 
 
-def test_random_intercepts(data, assert_gaussian):
-    data = data[:32]
-    fit = sw.regress("y ~ x + (1 | firm)", data, priors={"sigma": near(1)}, rng=1)
+@pytest.mark.parametrize("gap", [0, 6])
+def test_random_intercepts(data, assert_gaussian, gap):
+    data = data.assign(y=data.y + gap * (data.firm % 3))[:32]
+    priors = {"sigma": near(1)} | ({"sd(1|firm)": near(gap)} if gap else {})
+    fit = sw.regress("y ~ x + (1 | firm)", data, priors=priors, rng=1)
+    assert ("scaled_mean" in repr(fit.plan)) == bool(gap)  # distinct groups are sampled with their mean
     columns = {"Intercept": np.ones(32), "x": data.x} | indicators("1|firm", data.firm)
     assert_gaussian(fit, data.y, columns, lambda sigma, sd: sd**2 * np.eye(8))
 
 
-def test_correlated_slopes(data, assert_gaussian):
-    data = data[:32]
-    priors = {"sigma": near(1), "sd(1|firm)": near(1), "sd(x | firm)": near(0.5)}
+@pytest.mark.parametrize("gap", [0, 6])
+def test_correlated_slopes(data, assert_gaussian, gap):
+    data = data.assign(y=data.y + gap * (data.firm % 3))[:32]
+    priors = {"sigma": near(1), "sd(1|firm)": near(1 + gap), "sd(x | firm)": near(0.5)}
     fit = sw.regress("y ~ x + (1 + x | firm)", data, priors=priors, rng=1)
     columns = {"Intercept": np.ones(32), "x": data.x}
     columns |= indicators("1|firm", data.firm) | indicators("x|firm", data.firm, data.x)

@@ -20,6 +20,24 @@ from sievewalk.regression.priors import Laws, Prior, half_normal
 from sievewalk.supports import Interval, Real, Support
 
 _PRIOR_WIDTH = 2.5
+# Above this F statistic, a group's own rows hold about 95% of what is known of its effect.
+_DISTINCT = 20
+
+
+def are_distinct(grouping: Grouping, table: pd.DataFrame, residuals: Array) -> bool:
+    """Whether the data tell the groups well apart, by an analysis of variance along any one column.
+
+    Such effects are best sampled with their mean included, and others as departures from it
+    (Papaspiliopoulos, Roberts and Sköld 2007). The posterior is the same.
+    """
+    codes, matrix, count = grouping.codes(table), grouping.columns.matrix(table), len(grouping.levels)
+    columns = matrix @ Basis(matrix, grouping.effect_names).coordinates(list(range(matrix.shape[1])))
+    between = max(
+        np.sum(np.bincount(codes, column * residuals) ** 2 / np.bincount(codes, column**2).clip(1e-12))
+        for column in columns.T
+    )
+    within = residuals @ residuals - between
+    return bool(between / count > _DISTINCT * within / max(1, len(codes) - count))
 
 
 class GroupEffects:

@@ -15,7 +15,7 @@ from sievewalk.regression.basis import Basis
 from sievewalk.regression.coefficients import Coefficients, is_bounded
 from sievewalk.regression.design import Design, Response
 from sievewalk.regression.families import Family
-from sievewalk.regression.groups import GroupEffects
+from sievewalk.regression.groups import GroupEffects, are_distinct
 from sievewalk.regression.priors import Laws, Prior, chosen, family_default
 from sievewalk.supports import Interval
 
@@ -44,6 +44,7 @@ class Posterior:
 
         free = {label for label in common.labels if label not in given or not is_bounded(given[label])}
         able = [grouping for grouping in design.groupings if free.issuperset(grouping.columns.labels)]
+        able = [grouping for grouping in able if are_distinct(grouping, table, (target - fitted) / unit)]
         host = max(able, key=lambda grouping: len(grouping.levels), default=None)
         pooled = host.columns.labels if host else []
         self.coefficients = Coefficients(basis, common.labels, given, pooled, unit)
