@@ -9,7 +9,8 @@ from sievewalk.graph import Array
 
 # Columns of unit length with a smaller singular value differ from collinear ones only by rounding.
 _COLLINEAR = 1e-12
-_ENTRIES_AT_ONCE = 2**16
+# Few enough that BLAS keeps to one thread. Its threads wait on each other, which is slow on a busy machine.
+_ENTRIES_AT_ONCE = 8000
 
 
 class Basis:
