@@ -71,11 +71,10 @@ def test_a_run_without_draws_can_be_saved(tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file(fit, path, monkeypatch):
-    def fill_the_disk(tree, draft, **options):
-        draft.write_bytes(b"half")
+    def fill_the_disk(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    monkeypatch.setattr(xr.Dataset, "dump_to_store", fill_the_disk)
     with pytest.raises(ModelError, match="No space"):
         version_1_fit().save(path)
     assert list(path.parent.iterdir()) == [path]
