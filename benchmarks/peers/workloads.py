@@ -86,7 +86,7 @@ def multinomial_logit(xp: ModuleType, units: int = 300, choices: int = 20) -> Pr
     rng, k, nu = np.random.default_rng(4), 4, 7
     X = np.zeros((units, choices, 4, k))
     X[..., :3], X[..., 3] = np.eye(4, 3), rng.uniform(-1.5, 1.5, (units, choices, 4))
-    tastes = rng.multivariate_normal([1, -1, 0, -1.5], 0.7 * np.eye(k) + 0.3, units)
+    tastes = rng.multivariate_normal([1, -1, 0, -1.5], 0.7 * np.eye(k) + 0.3, units, method="cholesky")
     y = np.argmax(np.einsum("ucak,uk->uca", X, tastes) + rng.gumbel(size=X.shape[:3]), axis=-1)
     chosen = np.eye(4)[y]
 

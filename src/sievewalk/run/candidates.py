@@ -27,7 +27,7 @@ _FEW = 3
 # Beyond this many, a fitted proposal is accepted only if the Laplace approximation is already close.
 _MOST_FITTED_BLIND = 50
 # More hyperparameters than this seldom mix well by carrying their groups alone.
-_MOST_CARRYING_ALONE = 8
+_MOST_CARRYING_ALONE = 12
 
 
 def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
@@ -55,9 +55,12 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
     woven = hierarchy.non_centred(survey.modes[0].centre)
 
     def weaving() -> list[Move]:
-        return [Walk(block, survey) if block.width <= _FEW else _smooth(block, survey) for block in woven]
+        return [
+            Walk(block, survey) if block.width <= _FEW else _smooth(block, survey, alone=False)
+            for block in woven
+        ]
 
-    yield [*jumps(), _smooth(whole, survey), *weaving()]
+    yield [*jumps(), _smooth(whole, survey, alone=True), *weaving()]
     yield jumps() + _slices(posterior, numbers, survey) + weaving()
 
 
@@ -72,25 +75,20 @@ def _by_level(hierarchy: Hierarchy, survey: Survey, *, centred: bool) -> list[Mo
         if 0 < len(above := hierarchy.above(level)) <= MOST_CARRYING:
             moves.append(FittedIndependence(Interwoven(above, frames), survey))
             still = np.setdiff1d(still, above)
-    return moves + _top_moves(
-        hierarchy.posterior, hierarchy.sets(hierarchy.top if centred else still), survey
-    )
-
-
-def _top_moves(posterior: Posterior, sets: list[Array], survey: Survey) -> list[Move]:
-    """The sets move apart, as the terms of one are often far dearer."""
-    moves: list[Move] = []
-    for own in sets:
+    # The sets move apart, as the terms of one are often far dearer.
+    for own in hierarchy.sets(hierarchy.top if centred else still):
         if len(own) <= _FEW:
-            moves += [move for each in own[:, None] for move in _slices(posterior, each, survey)]
+            moves += [move for each in own[:, None] for move in _slices(hierarchy.posterior, each, survey)]
         else:
-            moves.append(_smooth(Block(posterior, own[None]), survey))
+            moves.append(
+                _smooth(Block(hierarchy.posterior, own[None]), survey, alone=bool(np.isin(own, still).any()))
+            )
     return moves
 
 
-def _smooth(block: Block, survey: Survey) -> Move:
+def _smooth(block: Block, survey: Survey, *, alone: bool) -> Move:
     try:
-        return Hamiltonian(block, survey)
+        return Hamiltonian(block, survey, alone=alone)
     except NotDifferentiableError:
         return Walk(block, survey)
 

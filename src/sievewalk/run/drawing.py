@@ -15,6 +15,7 @@ from sievewalk.run.health import inspect, worst_mixing
 from sievewalk.run.limits import require_memory
 
 _FIRST_DRAWS, _GROWTH = 64, 1.3
+_DEAR_WORK, _DEAR_GROWTH = 3e10, 1.1  # beyond this work, overshooting costs more than looking often
 # Kept draws are thinned by half when there are this many, and it takes this many to make an effective one.
 _MANY_DRAWS, _WASTEFUL = 16_000, 6
 # A run is hopeless if, after this much work, eight times the sweeps have not doubled the ESS. It also gets this
@@ -74,7 +75,8 @@ class Drawing:
         """
         history: list[tuple[int, float]] = []
         while True:
-            count = max(_FIRST_DRAWS, 2 * math.ceil(self.count * _GROWTH / 2))
+            growth = _GROWTH if self.sweeps * self.chains.work < _DEAR_WORK else _DEAR_GROWTH
+            count = max(_FIRST_DRAWS, 2 * math.ceil(self.count * growth / 2))
             self.extend(count, min(4 * count, int(2 * ess / self.chains.count)))
             inspect(self.chains)
             (quick, name), sweeps = worst_mixing(self.draws), self.sweeps

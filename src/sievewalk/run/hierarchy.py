@@ -48,7 +48,8 @@ class Hierarchy:
             local = np.setdiff1d(np.intersect1d(posterior.involved[piece], numbers), shared)
             if len(local) >= _FEWEST_MEMBERS and not piece.is_wall:
                 self._plates[piece] = shared, local
-        rest = np.setdiff1d(numbers, _union([shared for shared, _ in self._plates.values()]))
+        few = [own.ravel() for own in posterior.numbers.values() if own.size < _FEWEST_MEMBERS]
+        rest = np.setdiff1d(numbers, _union([*few, *(shared for shared, _ in self._plates.values())]))
         self.levels: list[Level] = []
         while len(rest) >= _FEWEST_MEMBERS and (level := self._lowest_level(rest)):
             self.levels.append(level)

@@ -87,6 +87,8 @@ def hierarchical_modes(evaluator: Evaluator, hierarchy: Hierarchy, starts: Array
     surface.base = base
     mode = search.describe(path, scales)
     centre = surface.completed(mode.centre)
+    if not np.isfinite([*mode.scales, *centre, *evaluator.values(centre[None])]).all():
+        return joint
     scales = hasty.scales(centre, joint[0].scales)
     scales[top] = mode.scales
     return [dataclasses.replace(mode, centre=centre, scales=scales, covered=top)]

@@ -18,6 +18,7 @@ from sievewalk.steps.geometry import Survey
 from sievewalk.steps.gibbs import Gibbs
 from sievewalk.steps.posterior import Posterior
 
+_CLOSE, _CLEAR_ESS = 3, 600
 _FIRST_TRIAL, _MOST_RELAPSES = 8 * FIRST_WINDOW, 3
 # Another candidate is worth trying only if drawing the usual sample with the best so far would be this many
 # times the work of the whole race, and of drawing it with that candidate.
@@ -73,7 +74,16 @@ class Planner:
         self._untried = itertools.chain(passed_over, self._untried)
         while waiting := list(filter(self._deserves_more, self.trials)):
             min(waiting, key=lambda trial: trial.spent).extend()
+        while (
+            len(rivals := self._rivals()) > 1
+            and (vague := min(rivals, key=lambda each: each.ess)).ess < _CLEAR_ESS
+        ):
+            vague.extend()
         return max(self.trials, key=_merit)
+
+    def _rivals(self) -> list[Warmup]:
+        """Those too close to the best for a short window to tell them apart."""
+        return [trial for trial in self.trials if _work_left(trial) < _CLOSE * self._budget]
 
     def promise(self, winner: Warmup) -> float:
         """The effective draws a sweep to expect, short of which the race is worth taking up again."""
@@ -87,9 +97,7 @@ class Planner:
 
     @property
     def _budget(self) -> float:
-        """The work of drawing the usual sample with the best trial that can be trusted."""
-        trusted = [trial for trial in self.trials if trial.settled and not trial.doubted and trial.efficiency]
-        return min((_USUAL_ESS / trial.efficiency for trial in trusted), default=math.inf)
+        return min(map(_work_left, self.trials), default=math.inf)
 
     def _enter(self, moves: list[Move]) -> bool:
         compiling = _COMPILING + _COMPILING_A_NODE * self._nodes * len(moves)
@@ -112,10 +120,19 @@ class Planner:
         return True
 
 
+def _work_left(trial: Warmup) -> float:
+    """Of drawing the usual sample with it, if it can be trusted."""
+    return (
+        _USUAL_ESS / trial.efficiency
+        if trial.settled and not trial.doubted and trial.efficiency
+        else math.inf
+    )
+
+
 def _should_yield(trial: Warmup, compiling: float) -> bool:
     """Whether it has had as much work as its promise deserves, beside that of compiling the next candidate."""
     patience = math.inf if trial.mixed else 2 if trial.stirring else 1 / 4
-    return trial.window >= _FIRST_TRIAL and trial.spent > patience * compiling
+    return trial.spent > patience * compiling * max(1.0, (_FIRST_TRIAL / trial.window) ** 2)
 
 
 def _merit(trial: Warmup) -> tuple[bool, bool, float, float]:

@@ -20,7 +20,7 @@ from sievewalk.steps.partition import partition
 from sievewalk.steps.posterior import Posterior
 
 # A normal forgets its start after pi / 2 standard deviations. Paths take 30% to 100% of this many.
-_LONGEST_PATH, _SHORTEST_SHARE = 2.2, 0.3
+_LONGEST_PATH, _SHORTEST_SHARE = 2.8, 0.3
 _MOST_STEPS = 1000
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _DIVERGENT_ENERGY = 1000  # as in Stan
@@ -44,11 +44,14 @@ class HMC(Step):
 
 
 class Hamiltonian(Move):
+    """Divergences matter only if it is `alone`. Otherwise another move reaches where its paths cannot."""
+
     method = "Hamiltonian Monte Carlo"
     tallies = ("accepted", "divergent", "walled")
 
-    def __init__(self, block: Block, survey: Survey) -> None:
+    def __init__(self, block: Block, survey: Survey, *, alone: bool = True) -> None:
         super().__init__(block)
+        self.alone = alone
         slope = block.gradient(block.posterior.free, variable(block.shape))
         self.step_work = work([slope]) * (block.units if block.sequential else 1) + 6 * block.numbers.size
         self.shape = survey.modes[0].ellipsoid(block.numbers, dense=self._prefers_dense(survey))
@@ -105,7 +108,7 @@ class Hamiltonian(Move):
         factor = np.where(abs(np.log(factor)) < 0.4, factor**0.5, factor)
         self.reach = min(1.0, self.reach * float(step_correction(1 - rates["walled"].mean(), 0.6)))
         self.settings["size"] = (self.settings["size"] * factor).clip(1e-150, 1e150)
-        if accurate.mean() > self.target - 0.15:
+        if self.alone and accurate.mean() > self.target - 0.15:
             self._divergences.append(rates["divergent"].mean())
         if self.reach < 1:
             self.settings["size"] = self.settings["size"].clip(max=_LONGEST_PATH * self.reach * self.spread)
@@ -130,7 +133,7 @@ class Hamiltonian(Move):
         self.settings["steps"] = np.full(self.block.units, np.clip(steps, 1, self.most_steps))
 
     def doubt(self, rates: Rates) -> str | None:
-        if (share := rates["divergent"].mean()) <= _ALARMING_DIVERGENCES:
+        if (share := rates["divergent"].mean()) <= _ALARMING_DIVERGENCES or not self.alone:
             return None
         return (
             f"{share:.1%} of the Hamiltonian paths for {', '.join(self.block.names)} diverged, so part of the "
