@@ -11,7 +11,6 @@ from typing import Any
 from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
 from sievewalk.model import Model
 from sievewalk.regression import data as columns
-from sievewalk.regression import deferral  # noqa: F401  (before the modules that import formulae)
 from sievewalk.regression.design import Design, code_design, read_response
 from sievewalk.regression.families import find_family
 from sievewalk.regression.fit import RegressionFit

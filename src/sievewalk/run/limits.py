@@ -10,9 +10,10 @@ from pathlib import Path
 
 from sievewalk.errors import ModelError
 from sievewalk.native.program import Program
+from sievewalk.slips import check_size
 from sievewalk.supports import Support
 
-MOST_COORDINATES, MOST_CHAINS = 2_000_000, 65_536
+MOST_CHAINS = 65_536
 _SHARE_OF_MEMORY = 0.6
 # The search for modes and a window of warm-up hold about this many copies of each chain's position.
 _WORKING_COPIES = 100
@@ -60,12 +61,8 @@ def _require(needed: float, what: str, remedy: str) -> None:
 
 
 def require_size(supports: Mapping[str, Support], chains: int) -> None:
-    sizes = {name: math.prod(each.free_shape) for name, each in supports.items()}
-    if (size := sum(sizes.values())) > MOST_COORDINATES:
-        raise ModelError(
-            f"The model has {size:,} free parameters, and the limit is {MOST_COORDINATES:,}. "
-            f"Make {max(sizes, key=sizes.__getitem__)} smaller, or integrate it out."
-        )
+    check_size(supports)
+    size = sum(math.prod(each.free_shape) for each in supports.values())
     if chains > MOST_CHAINS:
         raise ModelError(f"The limit is {MOST_CHAINS:,} chains, not {chains:,}. Run fewer for longer.")
     what = f"Tuning {chains:,} chains of {size:,} parameters"
