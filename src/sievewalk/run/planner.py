@@ -83,7 +83,11 @@ class Planner:
 
     def _rivals(self) -> list[Warmup]:
         """Those too close to the best for a short window to tell them apart."""
-        return [trial for trial in self.trials if _work_left(trial) < _CLOSE * self._budget]
+        return [
+            trial
+            for trial in self.trials
+            if _work_left(trial) < _CLOSE * self._budget and not trial.exhausted
+        ]
 
     def promise(self, winner: Warmup) -> float:
         """The effective draws a sweep to expect, short of which the race is worth taking up again."""

@@ -36,8 +36,7 @@ class Warmup:
     @property
     def mixed(self) -> bool:
         enough = max(_SETTLED_ESS, _SETTLED_ESS_A_CHAIN * self.chains.count)
-        recorded = self.draws.shape[0] * self.draws.shape[1]
-        return self.window > self._first_window and self.ess >= min(enough, recorded / 3)
+        return self.window > self._first_window and self.ess >= enough
 
     @property
     def settled(self) -> bool:
@@ -64,21 +63,29 @@ class Warmup:
 
     def extend(self, sweeps: int | None = None) -> None:
         """Run one more window, by default twice as long as the last."""
-        chains, posterior = self.chains, self.chains.run.posterior
+        chains = self.chains
         self.window = sweeps or max(self._first_window, 2 * self.window)
         before = self.spent
         self.draws = self._tune_scales(self.window)
         inspect(chains)
-        self.ess = worst_mixing(
-            {name: self.draws[:, :, posterior.numbers[name].ravel()] for name in chains.run.keep}
-        )[0]
+        work = self.spent - before
+        self.ess = self._effective_draws(self.draws, self.window)
         # Chains that never meet still show about one effective draw each.
-        self.efficiency = max(0.0, self.ess - 2 * chains.count) / (self.spent - before)
+        self.efficiency = max(0.0, self.ess - 2 * chains.count) / work
         self.doubted = any(
             move.doubt(rates) for move, rates in zip(chains.moves, chains.rates(), strict=True)
         )
         for move in chains.moves:
             move.learn(self.draws if self.mixed else self.draws[:, self.draws.shape[1] // 3 :])
+
+    def _effective_draws(self, draws: Array, sweeps: int) -> float:
+        """In so many sweeps. If the recorded ones lie too far apart to show their dependence, take a closer look."""
+        run, rows = self.chains.run, draws.shape[1]
+        ess = worst_mixing({name: draws[:, :, run.posterior.numbers[name].ravel()] for name in run.keep})[0]
+        if sweeps < 2 * rows or ess < len(draws) * rows / 3:
+            return ess
+        fewer = max(rows, sweeps // 8)
+        return max(ess, self._effective_draws(self._tune_scales(fewer), fewer) * sweeps / fewer)
 
     def run(self, sweeps: int | None) -> None:
         """Warm up for exactly so many sweeps, or else until the chains settle."""

@@ -21,16 +21,17 @@ _DEGREES = 8
 # In one sweep of this many, the variate is a random-walk step, for when the reference is far off.
 _WALK_EVERY, _WALK_SCALE = 8, 2.0
 _BAND_ACCEPTANCE, _ENOUGH_DRAWS = 0.55, 600
+_QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
 class FramedMove(Move):
-    """Its frame's reference is the mean of the warm-up draws."""
+    """Its frame's reference is the median of the warm-up draws."""
 
     def __init__(self, frame: ConditionalFrame, survey: Survey) -> None:
         super().__init__(frame.block)
         self.frame, self.variables = frame, frame.variables
-        self._shape = survey.modes[0].ellipsoid(self.block.numbers, dense=False)
-        self.settings = {"reference": self._shape.centre, "scales": self._shape.factor}
+        shape = survey.modes[0].ellipsoid(self.block.numbers, dense=False)
+        self.settings = {"reference": shape.centre, "scales": shape.factor}
 
     @abstractmethod
     def propose(self, chain: Chain, old: Vector, settings: Nodes) -> tuple[Vector, Node]:
@@ -42,10 +43,10 @@ class FramedMove(Move):
         return {"accepted": accepted}
 
     def learn(self, draws: Array) -> None:
-        self._shape = self._shape.refit(
-            self.block.among(draws[:, :: 1 + draws[..., 0].size // _ENOUGH_DRAWS])
-        )
-        self.settings |= {"reference": self._shape.centre, "scales": self._shape.factor}
+        own = self.block.among(draws[:, :: 1 + draws[..., 0].size // _ENOUGH_DRAWS])
+        low, middle, high = np.sort(own, axis=0)[(len(own) * _QUARTILES).astype(int)]
+        scales = np.where(high > low, high - low, self.settings["scales"])
+        self.settings |= {"reference": middle, "scales": scales}
 
     @property
     def work(self) -> float:
