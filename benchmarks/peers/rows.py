@@ -31,6 +31,7 @@ class Row(NamedTuple):
     score: Score = Score.RATE
     patience: float = 1  # lengthens the runs where a peer mixes too slowly to be measured in a short one
     one_core: bool = False
+    avx2: bool = False  # whether the compilers may use nothing newer
 
 
 def rows(folder: Path | None) -> dict[str, Row]:
@@ -60,6 +61,7 @@ def rows(folder: Path | None) -> dict[str, Row]:
         "gp": Row("Gaussian process, 60 points", workloads.gaussian_process, "numpyro"),
         "scipy-stats": Row("Gamma regression with scipy.stats", workloads.gamma_regression, "numpyro"),
         "one-core": Row("Logit, 1,000 x 10, on one core", logit, "numpyro", "nutpie bayesm", one_core=True),
+        "avx2": Row("Logit, 1,000 x 10, with AVX2 only", logit, "numpyro", avx2=True),
         "new-process": Row(
             "Linear regression, CSV to summary", regression, "numpyro", "", 3, Score.NEW_PROCESS
         ),

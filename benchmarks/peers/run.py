@@ -5,6 +5,7 @@ is written to docs/, and any other to plots/peers/. The exit status is 1 if anyt
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import os
@@ -73,6 +74,7 @@ def measure(name: str, row: Row, contender: str, options: argparse.Namespace, pe
     cores = sorted(os.sched_getaffinity(0))[: 1 if row.one_core else None]
     # Peers fill the cores with chains, and BLAS threads on top of those would slow them.
     environment = os.environ | ({} if contender in IN_PROJECT else {"OPENBLAS_NUM_THREADS": "1"})
+    environment |= {"XLA_FLAGS": "--xla_cpu_max_isa=AVX2"} if row.avx2 else {}
     with tempfile.TemporaryDirectory() as scratch:
         command = [python, HERE / "worker.py", name, contender, str(options.seconds), scratch]
         worker = subprocess.Popen(
@@ -103,6 +105,7 @@ def measure(name: str, row: Row, contender: str, options: argparse.Namespace, pe
 
 def main() -> int:
     options, table = parse()
+    compileall.compile_dir(PROJECT / "src", quiet=1)  # as pip has for the peers
     peers_python = install.python_peers(options.venv.resolve())
     wanted = {peer for row in table.values() for peer in peers_for(row, options.peers)}
     if any(install.version(peer, peers_python) is None for peer in wanted & set(install.R_LIBRARIES)):

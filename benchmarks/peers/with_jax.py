@@ -1,5 +1,6 @@
 """NumPyro, BlackJAX and emcee, all on one density compiled by JAX. Compilation is left out of the timing."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +42,8 @@ class Target:
         if self.problem.nearly_normal:
             self.slope = jax.jit(jax.value_and_grad(self.energy)).lower(flat).compile()
             self.curvature = jax.jit(jax.hessian(self.energy)).lower(flat).compile()
+        else:
+            self.height = jax.jit(self.log_density).lower(flat).compile()
 
     def constrain(self, point: jax.Array) -> dict[str, jax.Array]:
         return {name: self.transforms[name](free) for name, free in self.unravel(point).items()}
@@ -59,7 +62,9 @@ class Target:
         """Starting points and a covariance: the Laplace approximation's, wherever that is a good one."""
         rng = np.random.default_rng(1)
         if not self.problem.nearly_normal:
-            return rng.uniform(-1, 1, (*shape, self.size)), np.eye(self.size)
+            trials = rng.uniform(-1, 1, (8 * math.prod(shape), self.size))
+            inside = trials[np.isfinite([self.height(each) for each in trials])]
+            return inside[: math.prod(shape)].reshape(*shape, self.size), np.eye(self.size)
         options = {"ftol": 1e-14}
         mode = optimize.minimize(
             self.slope, np.zeros(self.size), jac=True, method="L-BFGS-B", options=options

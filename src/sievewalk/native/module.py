@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 from sievewalk.graph import Array, Node, Shape, loops, variable
 from sievewalk.graph.node import without_repeats
-from sievewalk.native import avx512
+from sievewalk.native import avx512, machine
 from sievewalk.native.assembly import Block, Function, Value
 from sievewalk.native.functions import VECTOR_FUNCTIONS
 from sievewalk.native.instructions import INSTRUCTIONS, lane_by_lane
 from sievewalk.native.lowering import Scope
-from sievewalk.native.machine import Source, Target, host
+from sievewalk.native.machine import Source, Target
 from sievewalk.native.storage import Buffer, Index, Registers, Shared, Storage, affine_form, row_major_strides
 
 # A call spills every vector register, but each inlined function takes milliseconds to compile.
@@ -56,7 +56,7 @@ class Module:
     """The emitter of one function."""
 
     def __init__(self, lanes: int, target: Target | None = None) -> None:
-        self.lanes, self.target = lanes, target or host()
+        self.lanes, self.target = lanes, target or machine.host()
         self._instructions = INSTRUCTIONS | (avx512.INSTRUCTIONS if self.target.has_avx512 else {})
         self._recipes = VECTOR_FUNCTIONS | (avx512.VECTOR_FUNCTIONS if self.target.has_avx512 else {})
         # Enough sums in progress to keep the multipliers busy, in at most half of the registers.

@@ -13,8 +13,8 @@ from sievewalk.run.surface import Surface
 from sievewalk.run.workers import Workers
 from sievewalk.steps.posterior import Posterior, smooth_part
 
-# A long unrolled kernel of few parameters is differenced, since its gradient would take seconds to compile.
-_LONG_GRAPH, _FEW_PARAMETERS = 1500, 24
+# A long unrolled kernel of few parameters is differenced, since its gradient would take longer to compile than it saves.
+_LONG_GRAPH, _FEW_PARAMETERS = 500, 24
 
 
 class Evaluator(Surface):
