@@ -96,7 +96,7 @@ def test_a_level_and_the_hyperparameters_that_carry_it(name):
 @pytest.mark.parametrize("name", ["funnel", "packed", "rows"])
 def test_interwoven(name, kind):
     law = getattr(laws, name)
-    blocks = Hierarchy(law.posterior, law.numbers()).non_centred(law.survey.modes[0].centre)
+    blocks = Hierarchy(law.posterior, law.numbers()).non_centred(law.survey.modes[0].centre, law.numbers())
     assert blocks
     assert_invariant(law, [kind(block, law.survey) for block in blocks])
 

@@ -101,6 +101,8 @@ def _defect(values: Array) -> tuple[int, str] | None:
     if is_discrete(values):
         # An integer may rightly sit still in some chains or entries, so long as something moves.
         if _still(values).all():
+            if (apart := np.ptp(values[:, 0], axis=0)).any():
+                return int(apart.argmax()), "is stuck at different values in different chains."
             return 0, (
                 "never moved in any chain. Check its step and its start. "
                 "If its value really is certain, leave it out with `keep`."

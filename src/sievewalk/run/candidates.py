@@ -28,6 +28,7 @@ _FEW = 3
 _MOST_FITTED_BLIND = 50
 # More hyperparameters than this seldom mix well by carrying their groups alone.
 _MOST_CARRYING_ALONE = 12
+_CHEAP_SLICES = 20_000  # in coordinates times the work of the kernel
 
 
 def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
@@ -39,35 +40,33 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
 
     def jumps() -> list[Move]:
         """Only a proposal that knows all the modes gets their weights right."""
-        # Climbs that end at different depths of a funnel have not found different modes.
-        funnel = hierarchy.levels and len(hierarchy.top)
-        modes = [mode for mode in survey.modes if mode.is_smooth or not funnel]
-        return [FittedIndependence(whole, survey)] if len(modes) > 1 else []
+        return [FittedIndependence(whole, survey)] if len(survey.modes) > 1 else []
 
     if hierarchy.levels:
         with contextlib.suppress(NotDifferentiableError):
-            if len(hierarchy.top) <= _MOST_CARRYING_ALONE:
-                yield jumps() + _by_level(hierarchy, survey, centred=False)
-            if len(hierarchy.top):
-                yield jumps() + _by_level(hierarchy, survey, centred=True)
+            for centred in (False, True):
+                if len(hierarchy.top) if centred else len(hierarchy.top) <= _MOST_CARRYING_ALONE:
+                    # The moves that carry the levels jump among the modes of the marginal.
+                    joint = survey.modes[0].covered is None
+                    yield (jumps() if joint else []) + _by_level(hierarchy, survey, centred=centred)
     if len(numbers) <= _MOST_FITTED_BLIND or survey.modes[0].is_smooth:
-        yield [FittedIndependence(whole, survey)]
-    woven = hierarchy.non_centred(survey.modes[0].centre)
-
-    def weaving() -> list[Move]:
-        return [
-            Walk(block, survey) if block.width <= _FEW else _smooth(block, survey, alone=False)
-            for block in woven
-        ]
-
-    yield [*jumps(), _smooth(whole, survey, alone=True), *weaving()]
-    yield jumps() + _slices(posterior, numbers, survey) + weaving()
+        # A fit seems good in the bulk while it misses the neck of a funnel, or what a rare integer allows.
+        regular = survey.modes[0].is_smooth and all(
+            each.dtype is float for each in posterior.supports.values()
+        )
+        guarded = not regular and len(numbers) * posterior.work < _CHEAP_SLICES
+        local = (_slices(posterior, numbers, survey) if guarded else []) + _weaving(
+            hierarchy, numbers, survey
+        )
+        yield [FittedIndependence(whole, survey), *local]
+    yield [*jumps(), _smooth(whole, survey, alone=True), *_weaving(hierarchy, numbers, survey)]
+    yield jumps() + _slices(posterior, numbers, survey) + _weaving(hierarchy, numbers, survey)
 
 
 def _by_level(hierarchy: Hierarchy, survey: Survey, *, centred: bool) -> list[Move]:
     """Each level moves in its frame, and is then carried by its hyperparameters, which may also move by themselves."""
     moves: list[Move] = []
-    still = hierarchy.top
+    still = unframed = hierarchy.top
     for level in hierarchy.levels:
         frames = [ConditionalFrame(block, level.algebra) for block in level.blocks]
         kind = CrankNicolson if isinstance(level.algebra, Band) else Tailored
@@ -75,15 +74,24 @@ def _by_level(hierarchy: Hierarchy, survey: Survey, *, centred: bool) -> list[Mo
         if 0 < len(above := hierarchy.above(level)) <= MOST_CARRYING:
             moves.append(FittedIndependence(Interwoven(above, frames), survey))
             still = np.setdiff1d(still, above)
+        if len(above) > MOST_CARRYING or any(frame.curved for frame in frames):
+            unframed = np.union1d(unframed, level.numbers)
     # The sets move apart, as the terms of one are often far dearer.
     for own in hierarchy.sets(hierarchy.top if centred else still):
         if len(own) <= _FEW:
             moves += [move for each in own[:, None] for move in _slices(hierarchy.posterior, each, survey)]
         else:
-            moves.append(
-                _smooth(Block(hierarchy.posterior, own[None]), survey, alone=bool(np.isin(own, still).any()))
-            )
-    return moves
+            alone = bool(np.isin(own, still).any())
+            moves.append(_smooth(Block(hierarchy.posterior, own[None]), survey, alone=alone))
+    return moves + _weaving(hierarchy, unframed, survey)
+
+
+def _weaving(hierarchy: Hierarchy, among: Array, survey: Survey) -> list[Move]:
+    """Non-centred moves for any groups among these coordinates."""
+    blocks = hierarchy.non_centred(survey.modes[0].centre, among)
+    return [
+        Walk(each, survey) if each.width <= _FEW else _smooth(each, survey, alone=False) for each in blocks
+    ]
 
 
 def _smooth(block: Block, survey: Survey, *, alone: bool) -> Move:

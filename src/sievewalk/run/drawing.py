@@ -13,6 +13,7 @@ from sievewalk.results.fit import Fit
 from sievewalk.run.chains import Chains
 from sievewalk.run.health import inspect, worst_mixing
 from sievewalk.run.limits import require_memory
+from sievewalk.steps.enumeration import Enumeration
 
 _FIRST_DRAWS, _GROWTH = 64, 1.3
 _DEAR_WORK, _DEAR_GROWTH = 3e10, 1.1  # beyond this work, overshooting costs more than looking often
@@ -79,7 +80,7 @@ class Drawing:
             count = max(_FIRST_DRAWS, 2 * math.ceil(self.count * growth / 2))
             self.extend(count, min(4 * count, int(2 * ess / self.chains.count)))
             inspect(self.chains)
-            (quick, name), sweeps = worst_mixing(self.draws), self.sweeps
+            quick, sweeps = worst_mixing(self.draws), self.sweeps
             reached = quick
             if quick >= 0.9 * ess or quick == 0:
                 verdict = self._verdict(ess)
@@ -91,7 +92,7 @@ class Drawing:
             if len(history) > 4 and _RELAPSE * max(reached, self.chains.count) < promised * sweeps:
                 return None
             if self._is_hopeless(history):
-                raise self._failure(ess, name, sweeps)
+                raise self._failure(ess)
             if (
                 may_thin
                 and self.chains.count * self.count > max(_MANY_DRAWS, _WASTEFUL * quick)
@@ -108,18 +109,32 @@ class Drawing:
         patient = sweeps * self.chains.work < _PATIENT_WORK * (_MORE_PATIENT if longer else 1)
         return bool(earlier) and not patient and reached < 2 * max(np.median(earlier), 2 * self.chains.count)
 
-    def _failure(self, ess: float, name: str, sweeps: int) -> ConvergenceError:
+    def _failure(self, ess: float) -> ConvergenceError:
         inspect(self.chains, thoroughly=True)
         verdict = self._verdict(ess)
+        figures = (
+            f"For {verdict.worst}, the effective sample size is {verdict.least_ess:,.0f} of the {ess:,.0f} needed, "
+            f"and R-hat is {verdict.greatest_r_hat:.3f}."
+        )
         return ConvergenceError(
-            f"More draws have stopped helping, after {sweeps:,} sweeps. {verdict.message} Check that {name} is "
-            "identified and has a proper prior; then try another parameterisation, or name its step. "
-            "The draws so far are in this error's .fit.",
+            f"More draws have stopped helping, after {self.sweeps:,} sweeps. "
+            f"{figures if verdict.least_ess else verdict.message} The draws so far are in this error's .fit: look at "
+            "its trace plot. If chains drift, give the parameter a proper prior. If they sit in separate modes, rule "
+            "out all but one, as with Ordered. Otherwise try another parameterisation, or name its step.",
             self.fit(verdict),
         )
 
     def _verdict(self, ess: float | None) -> Verdict:
-        verdict = judge(self.draws, self._labels, ess=ess)
+        # An integer whose every value is weighed in each sweep may rightly be certain.
+        weighed = {
+            name for move in self.chains.moves if isinstance(move, Enumeration) for name in move.block.names
+        }
+        moving = {
+            name: each
+            for name, each in self.draws.items()
+            if name not in weighed or np.ptp(each, (0, 1)).any()
+        }
+        verdict = judge(moving or self.draws, self._labels, ess=ess)
         for move, rates in zip(self.chains.moves, self.chains.rates(), strict=True):
             if verdict.converged and (doubt := move.doubt(rates)):
                 doubted = dataclasses.replace(verdict, converged=False, message=f"Not converged: {doubt}")

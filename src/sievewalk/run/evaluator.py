@@ -13,7 +13,7 @@ from sievewalk.run.surface import Surface
 from sievewalk.run.workers import Workers
 from sievewalk.steps.posterior import Posterior, smooth_part
 
-# A long unrolled kernel of few parameters is differenced, since its gradient would take longer to compile than it saves.
+# A long unrolled kernel of few parameters is differenced, as its gradient would take too long to compile.
 _LONG_GRAPH, _FEW_PARAMETERS = 500, 24
 
 

@@ -17,10 +17,10 @@ _SAFE_COORDINATE = 50
 _TOLERATED_NOISE = 0.05  # in log density
 
 
-def worst_mixing(draws: Mapping[str, Array]) -> tuple[float, str]:
-    """A quick effective size for the entry that mixes worst, in its middle or tails, and its parameter."""
+def worst_mixing(draws: Mapping[str, Array]) -> float:
+    """A quick effective size for the entry that mixes worst, in its middle or tails."""
     sizes = []
-    for name, values in draws.items():
+    for values in draws.values():
         flat = flatten(values)
         if flat.dtype.kind == "i":  # a label may be certain
             flat = flat[:, :, (flat != flat[0, 0]).any(axis=(0, 1))]
@@ -32,8 +32,8 @@ def worst_mixing(draws: Mapping[str, Array]) -> tuple[float, str]:
                 [flat <= some[int(share * len(some))] for share in (0.05, 0.5, 0.95)], axis=2
             )
             ignored = below.all(axis=(0, 1)) & (flat.dtype.kind == "i")
-            sizes.append((float(least_ess(below)[~ignored].min(initial=flat[..., 0].size)), name))
-    return min(sizes, default=(0.0, next(iter(draws))))
+            sizes.append(float(least_ess(below)[~ignored].min(initial=flat[..., 0].size)))
+    return min(sizes, default=0.0)
 
 
 def inspect(chains: Chains, *, thoroughly: bool = False) -> None:
@@ -78,10 +78,13 @@ def _require_precision(chains: Chains, heights: Array) -> None:
     noise = abs(chains.run.evaluator.values(points + 2 * signs * np.spacing(abs(points))) - heights)
     noisy = np.isfinite(noise) & (noise > _TOLERATED_NOISE * np.sqrt(posterior.size))
     if noisy.mean() > 0.1 and posterior.kernel.compiled:
-        values = chains.run.evaluator.natural(points[noisy][:1])[0]
-        name = max(values, key=lambda name: abs(values[name]).max())
+        point = points[noisy][:1]
+        farthest = abs(point).argmax()  # in free coordinates, a scale near zero is far out too
+        (name,) = posterior.names_of(np.array([farthest]))
+        values = chains.run.evaluator.natural(point)[0][name].ravel()
+        value = values[min(farthest - posterior.numbers[name].min(), len(values) - 1)]
         raise ImproperError(
-            f"{name} has reached {abs(values[name]).max():.3g}, where rounding changes the log-kernel by "
+            f"{name} has reached {value:.3g}, where rounding changes the log-kernel by "
             f"{noise[noisy].max():.2g}. If {name} drifted there, give it a proper prior or bounds; "
             "otherwise centre and rescale it."
         )

@@ -46,10 +46,11 @@ class Hierarchy:
             common = Reach(tuple(each for each in reach.local if each.size == each.shape[-1]), reach.wide)
             shared = np.intersect1d(common.numbers(), numbers)
             local = np.setdiff1d(np.intersect1d(posterior.involved[piece], numbers), shared)
-            if len(local) >= _FEWEST_MEMBERS and not piece.is_wall:
+            if len(local) > 1 and not piece.is_wall:
                 self._plates[piece] = shared, local
         few = [own.ravel() for own in posterior.numbers.values() if own.size < _FEWEST_MEMBERS]
-        rest = np.setdiff1d(numbers, _union([*few, *(shared for shared, _ in self._plates.values())]))
+        governing = [shared for shared, local in self._plates.values() if len(local) >= _FEWEST_MEMBERS]
+        rest = np.setdiff1d(numbers, _union([*few, *governing]))
         self.levels: list[Level] = []
         while len(rest) >= _FEWEST_MEMBERS and (level := self._lowest_level(rest)):
             self.levels.append(level)
@@ -82,12 +83,12 @@ class Hierarchy:
         sets = [np.intersect1d(numbers, above) for above, _, _ in self._clusters()]
         return [each for each in [*sets, np.setdiff1d(numbers, _union(sets))] if len(each)]
 
-    def non_centred(self, point: Array) -> list[Interwoven]:
+    def non_centred(self, point: Array, among: Array) -> list[Interwoven]:
         """A block for each set of hyperparameters, which carries a group in its prior's frame, if that works here."""
         posterior, blocks = self.posterior, []
         given = {posterior.free[name]: point[at] for name, at in posterior.numbers.items()}
         for hyperparameters, members, ties in self._clusters():
-            if len(hyperparameters) > _WIDEST_NON_CENTRED:
+            if len(hyperparameters) > _WIDEST_NON_CENTRED or not np.isin(members, among).all():
                 continue
             tables = Neighbours(posterior, members, ties).components(WIDEST_UNROLLED)
             group = Block(posterior, tables[0] if tables and len(tables) == 1 else members[:, None])
@@ -118,7 +119,7 @@ class Hierarchy:
                 aboves, belows, pieces = zip(*joined, (above, below, [piece]), strict=True)
                 clusters.append((_union(aboves), _union(belows), [each for own in pieces for each in own]))
         for above, below, ties in clusters:
-            if len(members := np.setdiff1d(below, above)) >= _FEWEST_MEMBERS:
+            if len(members := np.setdiff1d(below, above)) > 1:
                 yield above, members, ties
 
 

@@ -20,7 +20,7 @@ from sievewalk.steps.frames import ConditionalFrame
 from sievewalk.steps.geometry import Mode
 
 _MOST_ROUNDS, _NEGLIGIBLE_GAIN = 6, 0.5
-_ENTRIES_AT_ONCE = 2**22
+_ENTRIES_AT_ONCE, _WORK_OF_MORE_STARTS = 2**22, 1e7
 
 
 class Marginal(Surface):
@@ -62,33 +62,43 @@ class Marginal(Surface):
         return np.asarray(self._whole(point[None])[1][0])
 
 
-def hierarchical_modes(evaluator: Evaluator, hierarchy: Hierarchy, starts: Array) -> list[Mode]:
-    """The joint modes stand if there are several smooth ones, or if the marginal cannot be climbed."""
-    hasty = Search(evaluator, rounds=2, most_probed=100)
-    joint = hasty.modes(starts)
-    if sum(mode.is_smooth for mode in joint) > 1:
-        return joint
+def hierarchical_modes(
+    evaluator: Evaluator, hierarchy: Hierarchy, starts: Array, rng: np.random.Generator
+) -> tuple[list[Mode], bool]:
+    """As `Search.census`. The joint modes stand if they are smooth and more, or if the marginal cannot be climbed."""
+    hasty, top = Search(evaluator, rounds=2, most_probed=100), hierarchy.top
+    joint, complete = hasty.census(starts, rng)
     try:
         surface = Marginal(evaluator, hierarchy, joint[0])
     except NotDifferentiableError:
-        return joint
-    search, top = Search(surface), hierarchy.top
-    path, scales, height, base = [joint[0].centre[top]], joint[0].scales[top], -np.inf, surface.base
+        return joint, complete
+    if (peak := _alternate(surface, joint[0].centre[top], joint[0].scales[top])) is None:
+        return joint, complete
+    affordable = int(_WORK_OF_MORE_STARTS / (evaluator.posterior.work * (1 + len(top))))
+    trials = np.vstack([peak, starts[: max(2, affordable), top]])
+    found, all_found = Search(surface, rounds=3).census(trials[np.isfinite(surface.values(trials))], rng)
+    modes = []
+    for mode in [each for each in found if each.is_smooth] or found[:1]:
+        centre = surface.completed(mode.centre)
+        if np.isfinite([*mode.scales, *centre, *evaluator.values(centre[None])]).all():
+            scales = hasty.scales(centre, joint[0].scales)
+            scales[top] = mode.scales
+            modes.append(dataclasses.replace(mode, centre=centre, scales=scales, covered=top))
+    smooth = [mode for mode in joint if mode.is_smooth]
+    return (smooth or joint, complete) if not modes or len(smooth) > len(modes) else (modes, all_found)
+
+
+def _alternate(surface: Marginal, point: Array, scales: Array) -> Array | None:
+    """Climb, and move the levels' base to suit, until neither gains. Returns the peak."""
+    peak, height, base = None, -np.inf, surface.base
     for _ in range(_MOST_ROUNDS):
-        paths, (reached,), scales = search.climb(path[-1][None], scales)
+        paths, (reached,), scales = Search(surface).climb(point[None], scales)
         if not reached > height:  # Newton's steps have begun to overshoot
             break
-        path, base, gain, height = [each[0] for each in paths], surface.base, reached - height, reached
+        point = peak = paths[-1][0]
+        base, gain, height = surface.base, reached - height, reached
         if gain < _NEGLIGIBLE_GAIN:
             break
-        surface.base = surface.completed(path[-1])
-    if height == -np.inf:
-        return joint
+        surface.base = surface.completed(peak)
     surface.base = base
-    mode = search.describe(path, scales)
-    centre = surface.completed(mode.centre)
-    if not np.isfinite([*mode.scales, *centre, *evaluator.values(centre[None])]).all():
-        return joint
-    scales = hasty.scales(centre, joint[0].scales)
-    scales[top] = mode.scales
-    return [dataclasses.replace(mode, centre=centre, scales=scales, covered=top)]
+    return peak

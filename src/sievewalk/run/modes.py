@@ -10,7 +10,10 @@ from sievewalk.run.climb import climb
 from sievewalk.run.surface import Surface
 from sievewalk.steps.geometry import WIDEST_DENSE, Mode, inverse_factor
 
-_ITERATIONS, _FEW_PROBED, _MOST_MODES = 40, 48, 12
+_ITERATIONS, _FEW_PROBED = 40, 48
+# Rough peaks take longer to describe, and many of them are only the ends of climbs down one funnel.
+_MOST_MODES, _MOST_ROUGH_MODES = 32, 12
+_CENSUS_ROUNDS, _STARTS_A_MODE = 3, 12
 # Laplace's approximation to a mode's mass can be poor, so only a far lighter mode is dropped.
 _NEGLIGIBLE_LOG_MASS = 12
 # Without a gradient, each costs an evaluation a coordinate. Beyond this many, chains do their own climbing.
@@ -25,6 +28,21 @@ class Search:
     rounds: int = 5
     most_probed: int = 2000
 
+    def census(self, starts: Array, rng: np.random.Generator) -> tuple[list[Mode], bool]:
+        """The modes, and whether they seem to be all. Where there are several, it looks among them for more."""
+        modes = self.modes(starts)
+        for _ in range(_CENSUS_ROUNDS):
+            count, centres = _smooth_count(modes), np.array([mode.centre for mode in modes])
+            if _is_full(modes) or count < 3 or not self.surface.posterior.kernel.compiled:
+                return modes, not _is_full(modes)
+            shape = (_STARTS_A_MODE * count, centres.shape[1])
+            crossed = np.take_along_axis(centres, rng.integers(len(modes), size=shape), axis=0)
+            trials = np.vstack([centres, crossed + 0.3 * centres.std(axis=0) * rng.normal(size=shape)])
+            modes = self.modes(trials[np.isfinite(self.surface.values(trials))])
+            if _smooth_count(modes) <= count:
+                return modes, not _is_full(modes)
+        return modes, False
+
     def modes(self, starts: Array) -> list[Mode]:
         """The distinct modes that the starts lead to, heaviest first."""
         size = starts.shape[1]
@@ -33,7 +51,7 @@ class Search:
         waiting = np.argsort(-heights, kind="stable")
         # A mode can make up for its lower height by being wider, but not without end.
         waiting = waiting[heights[waiting] >= heights.max() - _NEGLIGIBLE_LOG_MASS - 15 * size]
-        while len(waiting) and len(modes) < _MOST_MODES:
+        while len(waiting) and not _is_full(modes):
             best, waiting = waiting[0], waiting[1:]
             mode = self.describe([each[best] for each in paths], scales)
             if mode.precision is None and size > _FEW_PROBED:
@@ -96,6 +114,14 @@ class Search:
             np.concatenate([[*own[:16], *own[-16:], *own[:: 1 + len(own) // 16]] for own in owns])
         )
         return np.exp(np.interp(numbers, some, np.log(_probe_scales(self.surface, point, some, guess[some]))))
+
+
+def _smooth_count(modes: list[Mode]) -> int:
+    return sum(mode.is_smooth for mode in modes)
+
+
+def _is_full(modes: list[Mode]) -> bool:
+    return len(modes) >= _MOST_MODES or len(modes) - _smooth_count(modes) >= _MOST_ROUGH_MODES
 
 
 def _steepness(slope: Array, scales: Array) -> float:

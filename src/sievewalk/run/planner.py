@@ -4,8 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
 from sievewalk.graph.node import ancestry
@@ -89,8 +87,8 @@ class Planner:
             if _work_left(trial) < _CLOSE * self._budget and not trial.exhausted
         ]
 
-    def promise(self, winner: Warmup) -> float:
-        """The effective draws a sweep to expect, short of which the race is worth taking up again."""
+    def take_promise(self, winner: Warmup) -> float:
+        """The effective draws a sweep to expect, short of which the race is taken up again. Only so many are given."""
         self._promises += 1
         return winner.ess / winner.window if winner.mixed and self._promises <= _MOST_RELAPSES else 0.0
 
@@ -112,9 +110,9 @@ class Planner:
         )  # if every sweep gave a fresh draw
         if budget < _WORTHWHILE_GAIN * max(racing, least):
             return False
-        start = self.survey.starts
+        # It takes over where another has got to, or it might win by never finding what that one is struggling with.
+        start = best.chains.points if best else self.survey.starts
         if best and best.mixed:
-            start = best.chains.points
             for move in moves:
                 move.learn(best.draws)
         self._compiled += compiling * bool(best)
@@ -140,4 +138,4 @@ def _should_yield(trial: Warmup, compiling: float) -> bool:
 
 
 def _merit(trial: Warmup) -> tuple[bool, bool, float, float]:
-    return trial.settled and not trial.doubted, trial.settled, trial.efficiency, float(np.log1p(trial.ess))
+    return trial.settled and not trial.doubted, trial.settled, trial.efficiency, trial.ess

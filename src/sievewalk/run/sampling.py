@@ -59,7 +59,8 @@ def sample(
         draws: The draws that each chain keeps. Warns with `ConvergenceWarning` if they have not converged.
         ess: Without `draws`, run until every parameter has this many effective draws and the chains agree, or
             raise `ConvergenceError`.
-        warmup: The sweeps for tuning, which are discarded. By default, until the chains settle.
+        warmup: The sweeps for tuning, which are discarded. By default, until the chains settle. The trials of
+            candidates for parameters that no step names come on top.
         thin: The sweeps to a kept draw. By default 1 for given steps and `draws`, and otherwise enough to
             leave the draws nearly independent.
         chains: 16 by default, or 4 if the kernel does not compile.
@@ -116,7 +117,7 @@ def sample(
             drawings[:] = [
                 drawing := Drawing(tuning.chains, tuning.thin if automatic else thin or 1, details)
             ]
-            promised = planner.promise(tuning) if warmup is None else 0
+            promised = planner.take_promise(tuning) if warmup is None else 0
             fit = drawing.exactly(draws) if draws else drawing.until(ess, promised, may_thin=automatic)
             if fit is None:
                 run.keeping = False

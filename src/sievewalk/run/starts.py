@@ -22,6 +22,7 @@ Init: TypeAlias = Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | 
 _RADII = np.array([2, 6, 2, 20, 2, 100, 2, 1000.0])
 _LARGEST_LOG_RADIUS = 6
 _OVERDISPERSION = 1.5
+_MANY_STARTS, _MOST_GIVEN, _SCREENED, _MOST_SCREENED = 32, 64, 4096, 10
 
 
 def survey(
@@ -31,14 +32,15 @@ def survey(
     points = _dispersed(evaluator, np.unique(given, axis=0) if np.isfinite(given).all() else given, rng)
     with np.errstate(all="ignore"):
         if hierarchy and hierarchy.levels and 0 < len(hierarchy.top) <= MOST_CARRYING:
-            modes = hierarchical_modes(evaluator, hierarchy, points)
+            modes, complete = hierarchical_modes(evaluator, hierarchy, points, rng)
         else:
-            modes = Search(evaluator).modes(points)
+            modes, complete = Search(evaluator).census(points, rng)
     starts = given if np.isfinite(given).all() else _near_modes(evaluator, modes, given, rng)
     heights = evaluator.raw_values(starts)
     if not np.isfinite(heights).all():
         raise _no_density(evaluator, starts[~np.isfinite(heights)][:1], "the start", "Give another init.")
-    return Survey(modes, starts)
+    # Jumps among only some of the modes would make the chains agree on a wrong answer. Left apart, they disagree.
+    return Survey(modes if complete else modes[:1], starts)
 
 
 def _given(posterior: Posterior, init: Init, chains: int) -> Array:
@@ -72,7 +74,9 @@ def _dispersed(evaluator: Evaluator, given: Array, rng: np.random.Generator) -> 
     """Points of positive density, far apart. A few are the given ones."""
     posterior = evaluator.posterior
     cost = posterior.work * (1 if evaluator.has_gradient else 1 + posterior.size)
-    count = 3 if not posterior.kernel.compiled else 32 if cost < 1e5 and posterior.size <= 100 else 8
+    count = (
+        3 if not posterior.kernel.compiled else _MANY_STARTS if cost < 1e5 and posterior.size <= 100 else 8
+    )
     linear, low, high = (
         np.zeros(posterior.size, bool),
         np.full(posterior.size, -np.inf),
@@ -95,8 +99,12 @@ def _dispersed(evaluator: Evaluator, given: Array, rng: np.random.Generator) -> 
     radii = np.resize(_RADII, count)
     with np.errstate(invalid="ignore"):
         points = around(np.zeros(1), radii, _LARGEST_LOG_RADIUS)
-        some = given[: count // 2 if np.isfinite(given).any() else 0]
-        points[: len(some)] = np.where(np.isnan(some), points[: len(some)], some)
+        if count == _MANY_STARTS and posterior.size <= _MOST_SCREENED:  # a narrow basin shows as a high point
+            trials = around(np.zeros(1), np.resize(_RADII, _SCREENED), _LARGEST_LOG_RADIUS)
+            best = np.argsort(-evaluator.values(trials), kind="stable")[: count // 2]
+            points = np.vstack([points, trials[best]])
+        some = given[: _MOST_GIVEN if np.isfinite(given).all() else count // 2 * np.isfinite(given).any()]
+        points = np.vstack([np.where(np.isnan(some), np.resize(points, some.shape), some), points])
         valid = np.isfinite(evaluator.values(points))
         tries = int(np.clip(2e7 / (posterior.work + posterior.size), 64, 4096))
         for attempt in range(8):
@@ -106,7 +114,9 @@ def _dispersed(evaluator: Evaluator, given: Array, rng: np.random.Generator) -> 
             scales = 10.0 ** rng.uniform(*((-12, 10) if attempt > 3 else (-3, 3)), tries)
             trials = around(np.resize(centres, (tries, posterior.size)), scales, 30)
             trials[1::4] = np.clip(abs(trials[1::4]), low, high)  # many walls stand at zero
-            found = trials[np.isfinite(evaluator.values(trials))][:count]
+            trials[2::4] = np.where(low > -np.inf, np.clip(low + scales[2::4, None], low, high), trials[2::4])
+            heights = evaluator.values(trials)
+            found = trials[np.argsort(-heights, kind="stable")[: min(count, np.isfinite(heights).sum())]]
             points[: len(found)], valid[: len(found)] = found, True
     if not valid.any():
         raise _no_density(

@@ -4,7 +4,8 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, ops, variable
 from sievewalk.graph.derivatives import NotDifferentiableError, gradient
-from sievewalk.graph.node import ancestry
+from sievewalk.graph.node import ancestry, broadcast
+from sievewalk.graph.rewrite import substitute
 from sievewalk.native.program import Program
 from sievewalk.run.evaluator import Evaluator
 
@@ -36,15 +37,31 @@ def beyond_walls(evaluator: Evaluator, points: Array) -> Array:
     return points
 
 
+def _compared_condition(node: Node) -> Node | None:
+    """The c of `c != data`, where c may have been turned into 0 or 1."""
+    for side, data in (node.args, node.args[::-1]):
+        numeric = side.op == "where" and all(each.is_constant for each in side.args[1:])
+        if data.is_constant and (numeric or side.dtype is bool):
+            return side.args[0] if numeric else side
+    return None
+
+
 def _gaps(conditions: list[Node]) -> list[Node]:
     """How far each condition is from being false."""
     found: dict[Node, tuple[Node, Node]] = {}  # the distances from false and from true
-    for node in ancestry(conditions, lambda node: node.dtype is not bool):
+    for node in ancestry(conditions, lambda node: node.dtype is not bool and node.op != "where"):
         if node.op in ("less", "less_equal"):
             gap = ops.cast(node.args[1] - node.args[0], float)
             found[node] = ops.maximum(gap, 0.0), ops.maximum(-gap, 0.0)
-        elif node.op == "bitwise_xor" and node.args[1].is_filled_with(True):
-            found[node] = found[node.args[0]][::-1]
+        elif (
+            node.op in ("bitwise_xor", "not_equal", "equal")
+            and (inner := _compared_condition(node)) is not None
+        ):
+            (first, second), (alike,) = (
+                found[inner],
+                substitute([node], {inner: broadcast(True, inner.shape)}),
+            )
+            found[node] = ops.where(alike, first, second), ops.where(alike, second, first)
         elif node.op in ("bitwise_and", "bitwise_or"):
             flip = 1 if node.op == "bitwise_and" else -1
             (either, both), (other_either, other_both) = (found[arg][::flip] for arg in node.args)

@@ -81,7 +81,7 @@ class Warmup:
     def _effective_draws(self, draws: Array, sweeps: int) -> float:
         """In so many sweeps. If the recorded ones lie too far apart to show their dependence, take a closer look."""
         run, rows = self.chains.run, draws.shape[1]
-        ess = worst_mixing({name: draws[:, :, run.posterior.numbers[name].ravel()] for name in run.keep})[0]
+        ess = worst_mixing({name: draws[:, :, run.posterior.numbers[name].ravel()] for name in run.keep})
         if sweeps < 2 * rows or ess < len(draws) * rows / 3:
             return ess
         fewer = max(rows, sweeps // 8)

@@ -20,6 +20,8 @@ from sievewalk.steps.curvature import Algebra, Matrix, Rows, Vector
 from sievewalk.steps.posterior import Piece, Position, smooth_part
 
 _LINEAR_OPS = ("add", "subtract", "negative", "broadcast", "gather", "concatenate", "scatter_add")
+_QUADRATIC_OPS = (*_LINEAR_OPS, "variable", "multiply", "divide", "fma", "reduce", "solve_lower", "where")
+_STEPS_IF_CURVED = 3
 
 
 class Frame:
@@ -59,25 +61,42 @@ class Frame:
 
 
 class ConditionalFrame(Frame):
-    """Of the full conditional: one Newton step from a reference, and the curvature there.
+    """Of the full conditional: Newton's method from a reference, and the curvature at its last point.
 
-    `variables` are the reference, and the scales that stand in where the conditional is not concave there.
+    One step serves unless a prior is `curved`, which is to say not normal: as that tightens, it leaves the reference
+    far behind. `variables` are the reference, and the scales that stand in if the conditional is not concave there.
     """
 
     def __init__(self, block: Block, algebra: Algebra) -> None:
         posterior, reference, scales = block.posterior, variable(block.shape), variable(block.shape)
         self.variables = {"reference": reference, "scales": scales}
-        (density,) = posterior.at([smooth_part(block.pieces)], block.write(posterior.free, reference))
-        slope, bend = algebra.derivatives(-density, reference)
-        factor = algebra.cholesky(bend)
-        shift = algebra.solve(factor, slope)
-        usable = ops.isfinite(algebra.by_unit(shift[-1] + factor[-1][-1]))
-        factor = [
-            [*(ops.where(usable, entry, 0.0) for entry in row[:-1]), ops.where(usable, row[-1], 1 / scale)]
-            for row, scale in zip(factor, algebra.split(scales), strict=True)
-        ]
-        shift = [ops.where(usable, each, 0.0) for each in shift]
-        super().__init__(block, algebra, algebra.split(reference), factor, shift)
+        position = block.write(posterior.free, reference)
+        (density,) = posterior.at([smooth_part(block.pieces)], position)
+        derivatives = algebra.derivatives(-density, reference)
+        own = posterior.mask(block.numbers)
+        ties = [piece for piece in block.pieces if not own[posterior.involved[piece]].all()]
+        priors = posterior.at(
+            [smooth_part(each for each in ties if each.entries.size <= own.sum())], position
+        )
+        self.curved = any(node.op not in _QUADRATIC_OPS for node in dependents(ancestry(priors), [reference]))
+
+        point, zero, distance = algebra.split(reference), constant(0.0), constant(np.inf)
+        rows = zip(derivatives[1], algebra.split(scales), strict=True)
+        best = point, [[*(zero for _ in row[1:]), 1 / scale] for row, scale in rows], [zero] * len(point)
+        for _ in range(_STEPS_IF_CURVED if self.curved else 1):
+            slope, bend = refill(
+                derivatives, substitute(leaves(derivatives), {reference: algebra.join(point)})
+            )
+            factor = algebra.cholesky(bend)
+            shift = algebra.solve(factor, slope)
+            found = algebra.dot(shift, shift) + 0 * algebra.by_unit(
+                factor[-1][-1]
+            )  # NaN unless all is finite
+            pairs = zip(leaves((point, factor, shift)), leaves(best), strict=True)
+            best = refill(best, [ops.where(found < distance, new, old) for new, old in pairs])
+            distance = ops.where(found < distance, found, distance)
+            point = [a - b for a, b in zip(best[0], algebra.solve_transposed(*best[1:]), strict=True)]
+        super().__init__(block, algebra, *best)
 
 
 class PriorFrame(Frame):
@@ -99,7 +118,11 @@ class PriorFrame(Frame):
         slope, bend = derivatives(squares, broadcast(0.0, values.shape))
         factor = algebra.cholesky(bend)
         origin = algebra.solve_transposed(factor, algebra.solve(factor, [-each for each in slope]))
-        factor = algebra.cholesky(derivatives(-tie, algebra.join(origin))[1])
+        slope, bend = derivatives(-tie, algebra.join(origin))
+        # At a kink, as of a Laplace prior, the slope gives the scale.
+        factor = algebra.cholesky(
+            [[*row[:-1], row[-1] + each * each] for row, each in zip(bend, slope, strict=True)]
+        )
         super().__init__(block, algebra, origin, factor, [constant(0.0)] * block.width)
 
 
@@ -118,10 +141,10 @@ def _residuals(tie: Node, values: Node) -> list[Node]:
 
 
 def _is_linear(node: Node, used: list[Node]) -> bool:
-    if node.op in ("multiply", "divide", "solve_lower"):
-        return len(used) == 1 and used[0] is not {"divide": node.args[1], "solve_lower": node.args[0]}.get(
-            node.op
-        )
+    if node.op == "multiply":
+        return len(used) == 1
+    if node.op in ("divide", "solve_lower"):  # in the numerator, or on the right-hand side
+        return used == [node.args[0 if node.op == "divide" else 1]]
     if node.op == "reduce":  # a sum within each row, not the sum that makes the term
         return bool(node.detail[0] == "add" and np.prod(node.shape) > 1)
     return node.op in _LINEAR_OPS

@@ -18,8 +18,9 @@ from sievewalk.steps.geometry import Survey, step_correction
 
 # Even, so that the chi-square is the log of a product of uniforms.
 _DEGREES = 8
-# In one sweep of this many, the variate is a random-walk step, for when the reference is far off.
-_WALK_EVERY, _WALK_SCALE = 8, 2.0
+# In one sweep of this many, the variate is a random-walk step, for when the reference is far off. Its length has
+# a very heavy tail, so that a unit with a second mode shows it.
+_WALK_EVERY, _WALK_SCALE = 8, 0.5
 _BAND_ACCEPTANCE, _ENOUGH_DRAWS = 0.55, 600
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
@@ -65,11 +66,11 @@ class Tailored(FramedMove):
     def propose(self, chain: Chain, old: Vector, settings: Nodes) -> tuple[Vector, Node]:
         stream, rows, (units, width) = chain.stream, self.frame.algebra, self.block.shape
         normal = rows.split(stream.normal((units, width)))
-        chi_square = -2 * ops.log(math.prod(stream.uniform((units,)) for _ in range(_DEGREES // 2)))
-        length = ops.sqrt(_DEGREES / chi_square)
+        uniforms = [stream.uniform((units,)) for _ in range(_DEGREES // 2)]
         walking = ops.equal(chain.sweep & (_WALK_EVERY - 1), 0)
         side = ops.where(rows.dot(normal, old) > 0, -1.0, 1.0)
-        length = length * ops.where(walking, _WALK_SCALE / math.sqrt(width), side)
+        radius = side * ops.sqrt(-2 / _DEGREES * ops.log(math.prod(uniforms)))
+        length = 1 / ops.where(walking, math.sqrt(width) / _WALK_SCALE * uniforms[0] * uniforms[1], radius)
         new = [ops.where(walking, a, 0.0) + length * b for a, b in zip(old, normal, strict=True)]
         spread = (_DEGREES + rows.dot(new, new)) / (_DEGREES + rows.dot(old, old))
         return new, ops.where(walking, 0.0, (_DEGREES + width) / 2) * ops.log(spread)
