@@ -104,6 +104,81 @@ def test_groups_whose_conditionals_are_not_normal():
     assert_quantiles(fit["shape"], np.interp(LEVELS, cumulative / cumulative[-1], grid))
 
 
+@pytest.mark.parametrize("groups", [2, 3])
+def test_the_neck_of_a_funnel_of_few_groups(groups):
+    y = np.array([1.0, 0.2, -0.4])[:groups]
+    model = sw.Model(
+        lambda u, tau: normal(y, u) + normal(u, 0, tau) + normal(tau), u=sw.Real(groups), tau=sw.Positive()
+    )
+    assert_quantiles(sw.sample(model, rng=1)["tau"], scale_quantiles(y, np.eye(groups)))
+
+
+@pytest.mark.parametrize(
+    ("prior", "support"),
+    [
+        (lambda u, tau: stats.laplace.logpdf(u, 1, tau), sw.Real(20)),
+        (lambda u, tau: stats.t.logpdf(u, 4, 1, tau), sw.Real(20)),
+        (lambda u, tau: stats.beta.logpdf(u, 1 + tau**-2, 1 + 3 * tau**-2), sw.Interval(0, 1, 20)),
+    ],
+    ids=["Laplace", "t", "beta"],
+)
+def test_the_neck_of_a_funnel_that_is_not_normal(prior, support):
+    law = stats.lognorm(1.5, scale=0.1)
+    model = sw.Model(lambda u, tau: prior(u, tau).sum() + law.logpdf(tau), u=support, tau=sw.Positive())
+    assert_quantiles(sw.sample(model, keep=["tau"], rng=1)["tau"], law.ppf(LEVELS))
+
+
+def test_a_hierarchy_with_two_modes():
+    y = np.random.default_rng(3).normal(4, 1.1, 30)
+
+    def kernel(u, mu, tau):
+        return normal(y, u) + normal(u, mu**2, tau) + normal(tau) + np.log(np.where(mu > 0, 0.7, 0.3))
+
+    fit = sw.sample(sw.Model(kernel, u=sw.Real(30), mu=sw.Real(), tau=sw.Positive()), rng=1)
+    assert_quantiles(fit["mu"], 0.0, np.array([0.3]))
+
+
+def test_every_labelling_of_a_mixture_is_found():
+    y = np.random.default_rng(4).normal(np.repeat([-9, -3, 3, 9], 25), 1)
+
+    def kernel(m):
+        return special.logsumexp(stats.norm.logpdf(y[:, None], m), axis=1).sum() + normal(m, 0, 10)
+
+    for column in np.moveaxis(sw.sample(sw.Model(kernel, m=sw.Real(4)), rng=1)["m"], -1, 0):
+        assert_quantiles(column, np.array([-6, 0, 6]), np.array([0.25, 0.5, 0.75]))
+
+
+def test_too_many_modes_to_jump_among_are_not_called_converged():
+    model = sw.Model(lambda x: -1e3 * np.sum((x**2 - 1) ** 2) - 1e-3 * x.sum() ** 2, x=sw.Real(12))
+    with pytest.warns(sw.ConvergenceWarning):
+        sw.sample(model, [sw.Independence()], draws=2000, rng=1)
+
+
+def test_a_narrow_basin_among_many():
+    times = np.sort(np.random.default_rng(5).uniform(0, 100, 60))
+    y = np.sin(2 * np.pi * times / 3.31)
+    model = sw.Model(
+        lambda period: normal(y, np.sin(2 * np.pi * times / period), 0.5), period=sw.Interval(1, 20)
+    )
+    assert abs(sw.sample(model, rng=1)["period"] - 3.31).max() < 0.05
+
+
+def test_an_integer_may_be_certain():
+    y = np.r_[np.zeros(20), np.full(20, 30.0)]
+    model = sw.Model(
+        lambda k, jump: normal(y, jump * (np.arange(40) >= k)), k=sw.Integer(1, 39), jump=sw.Real()
+    )
+    fit = sw.sample(model, rng=1)
+    assert np.all(fit["k"] == 20)
+    assert_quantiles(fit["jump"], stats.norm(30, 20**-0.5).ppf(LEVELS))
+
+
+def test_a_start_is_found_behind_a_guard_on_signs():
+    signs = np.arange(60) % 3 == 0
+    model = sw.Model(lambda z: -np.inf if np.any((z > 0) != signs) else normal(z), z=sw.Real(60))
+    assert_quantiles(sw.sample(model, rng=1)["z"][..., 0], stats.halfnorm.ppf(LEVELS))
+
+
 def test_a_lognormal_prior_leaves_entries_independent():
     model = sw.Model(lambda x: np.sum(-(np.log(x) ** 2) / 2) - np.sum(np.log(x)), x=sw.Positive(20))
     (level,) = Hierarchy(Posterior(model.snapshot()), np.arange(20)).levels

@@ -39,12 +39,10 @@ class Hierarchy:
 
     def __init__(self, posterior: Posterior, numbers: Array) -> None:
         self.posterior, self.numbers = posterior, numbers
-        # A plate is a term with many entries. It gives the coordinates that all of them share, and the others.
+        # A plate is a term with many entries. It gives the coordinates that they share, and the others.
         self._plates: dict[Piece, tuple[Array, Array]] = {}
         for piece in posterior.pieces_with(numbers):
-            reach = posterior.reaches[piece]
-            common = Reach(tuple(each for each in reach.local if each.size == each.shape[-1]), reach.wide)
-            shared = np.intersect1d(common.numbers(), numbers)
+            shared = np.intersect1d(_shared(posterior.reaches[piece]), numbers)
             local = np.setdiff1d(np.intersect1d(posterior.involved[piece], numbers), shared)
             if len(local) > 1 and not piece.is_wall:
                 self._plates[piece] = shared, local
@@ -121,6 +119,15 @@ class Hierarchy:
         for above, below, ties in clusters:
             if len(members := np.setdiff1d(below, above)) > 1:
                 yield above, members, ties
+
+
+def _shared(reach: Reach) -> Array:
+    """The coordinates that nearly every entry depends on."""
+    found = [np.fromiter(reach.wide, int)]
+    for lists in reach.local:
+        numbers, counts = np.unique(lists, return_counts=True)
+        found.append(numbers[counts > 0.9 * lists.size / lists.shape[-1]])
+    return _union(found)
 
 
 def _union(sets: Sequence[Array]) -> Array:

@@ -26,6 +26,7 @@ _WALK_ACCEPTANCE, _FEWEST_WALKS = 0.3, 12
 # A fit that is not good needs many draws to show its faults.
 _GOOD_ACCEPTANCE, _MANY_DRAWS, _MUCH_WORK = 0.7, 3000, 1e8
 _MOST_COMPONENTS, _WIDEST_MIXTURE = 8, 20
+_SCALARS = ("cauchy share", "walk share", "stride", "components")
 _BY_COMPONENT = ("centres", "factors", "inverses", "thresholds", "log_heights")
 
 
@@ -84,12 +85,14 @@ class FittedIndependence(Move):
             )  # spare rows are not read
         walk = np.interp(self.acceptance, *_WALK_SHARE)
         self.settings["degrees"] = np.array([degrees])
-        self.settings["mix"] = np.array([[cauchy, walk, self.stride, len(weights)]])
+        for name, value in zip(_SCALARS, (cauchy, walk, self.stride, len(weights)), strict=True):
+            self.settings[name] = np.full(1, value, float)
 
     def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
         stream, here, width = chain.stream, block.read(chain.position)[0], block.width
         centres, factors, inverses, thresholds, log_heights = (settings[name][0] for name in _BY_COMPONENT)
-        degrees, (cauchy_share, walk_share, stride, count) = settings["degrees"][0], settings["mix"][0]
+        cauchy_share, walk_share, stride, count = (settings[name][0] for name in _SCALARS)
+        degrees = settings["degrees"][0]
 
         def whiten(number: Node, point: Node) -> Node:
             return stretch(inverses[number], point - centres[number])
