@@ -128,6 +128,29 @@ def test_the_neck_of_a_funnel_that_is_not_normal(prior, support):
     assert_quantiles(sw.sample(model, keep=["tau"], rng=1)["tau"], law.ppf(LEVELS))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_log_gamma_terms_that_cancel_set_no_trap(seed):
+    counts, grid = np.random.default_rng(6).negative_binomial(5, 5 / 9, 100), np.linspace(-2, 14, 4000)
+
+    def kernel(size):
+        gammas = special.gammaln(counts + size) - special.gammaln(size)
+        return np.sum(gammas + size * np.log(size) - (size + counts) * np.log(size + 4)) - np.log1p(
+            size**2 / 25
+        )
+
+    cumulative = np.cumsum(special.softmax([kernel(np.exp(each)) + each for each in grid]))
+    fit = sw.sample(sw.Model(kernel, size=sw.Positive()), rng=seed)
+    assert_quantiles(np.log(fit["size"]), np.interp(LEVELS, cumulative, grid))
+
+
+def test_a_plateau_out_to_where_log_gamma_terms_cancel_is_refused():
+    def kernel(size):
+        return special.gammaln(3 + size) - special.gammaln(size) - 4 * np.log1p(size)
+
+    with pytest.raises(sw.ImproperError, match="size"):
+        sw.sample(sw.Model(kernel, size=sw.Positive()), rng=1)
+
+
 def test_a_hierarchy_with_two_modes():
     y = np.random.default_rng(3).normal(4, 1.1, 30)
 

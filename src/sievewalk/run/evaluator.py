@@ -1,8 +1,10 @@
 """The posterior as a surface, which is held to the user's own function."""
 
+import functools
+
 import numpy as np
 
-from sievewalk.graph import Array, arrays, variable
+from sievewalk.graph import Array, arrays, ops, variable
 from sievewalk.graph.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.values import evaluate
@@ -38,6 +40,20 @@ class Evaluator(Surface):
             at = [np.argmax(found[0] == np.inf)]
             self.verify(points[at], found[0][at])
         return found
+
+    @functools.cached_property
+    def _strains(self) -> Program:
+        posterior, flat = self.posterior, variable((self.posterior.size,))
+        largest = [
+            arrays.reduce("maximum", ops.where(each < np.inf, each, 0.0)) for each in posterior.strains
+        ]
+        return Program(
+            [flat], posterior.at([arrays.flatten(largest)], posterior.unpack(flat)), lanes=self.workers.lanes
+        )
+
+    def strains(self, points: Array) -> Array:
+        """For each point, the largest entry of each of the posterior's strains."""
+        return self._run(self._strains, points)[0] if self.posterior.strains else points[:, :0]
 
     def natural(self, points: Array) -> tuple[dict[str, Array], Array]:
         """The parameters' values at a few points, and the log Jacobians."""

@@ -68,12 +68,14 @@ class FittedIndependence(Move):
         self.room = max(len(shapes), _MOST_COMPONENTS if block.width <= _WIDEST_MIXTURE else 1)
         self.acceptance, self.stride = 0.5, 2 / math.sqrt(block.width)
         self._walks = np.zeros(2)  # tried and accepted, since the stride last changed
+        # A kernel in Python is spared the wildest points, where solvers stall and its rounding cannot be watched.
+        self._wildest = 1.0 if block.posterior.kernel.compiled else 4.0
         self._trials = 0.0  # in this window
         self._publish()
 
     def _publish(self) -> None:
         mixture, weights = self.mixture, self.mixture.weights
-        cauchy, degrees = np.interp(self.acceptance, *_CAUCHY_SHARE), [mixture.degrees, 1.0]
+        cauchy, degrees = np.interp(self.acceptance, *_CAUCHY_SHARE), [mixture.degrees, self._wildest]
         constants = [log_t_constant(each, mixture.width) for each in degrees] + np.log([1 - cauchy, cauchy])
         shapes = [(each.centre, each.factor, each.inverse) for each in mixture.components]
         tables = [*map(np.concatenate, zip(*shapes, strict=True)), np.cumsum(weights) - weights]

@@ -16,6 +16,7 @@ from sievewalk.graph.work import work
 from sievewalk.kernel import Kernel
 
 Position: TypeAlias = Mapping[str, Node]  # each parameter's free coordinates
+_LARGEST_GAMMA_SUM = 1e14  # of the arguments over all rows, at which the sum of the logs errs by about 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,8 @@ class Posterior:
             Piece(ONE, ops.where(each, np.nan, 0.0), ops.where(arrays.any_true(each), np.nan, 0.0))
             for each in undefined
         ]
+        self.strains = _strains([piece.entries for piece in pieces])
+        walls += [(each > 1) & (each < np.inf) for each in self.strains]
         return pieces + [Piece(ONE, each, arrays.any_true(each)) for each in dict.fromkeys(walls)]
 
     @cached_property
@@ -120,6 +123,24 @@ class Posterior:
     def values(self, position: Position) -> dict[str, Node]:
         """The parameters on their natural scale."""
         return {name: self.supports[name].constrain(node).value for name, node in position.items()}
+
+
+def _strains(terms: Sequence[Node]) -> list[Node]:
+    """The arguments of log-gamma functions, as shares of the size at which rounding takes over.
+
+    Such terms cancel, as in a negative binomial with a huge dispersion. What is left is noise with false peaks, far
+    higher than the true one. So chains are kept out, and `run.health` refuses a run that comes near.
+    """
+    calls = [node for node in ancestry(terms) if node.op in ("gammaln", "betaln")]
+    largest = _LARGEST_GAMMA_SUM / np.clip(max([node.size for node in terms], default=1), 100, 10_000)
+    arguments = dict.fromkeys(_without_offset(arg) for node in calls for arg in node.args)
+    return [each * (1 / largest) for each in arguments if not each.is_constant]
+
+
+def _without_offset(node: Node) -> Node:
+    while node.op in ("add", "subtract") and node.args[1].is_constant:
+        node = node.args[0]
+    return _without_offset(node.args[1]) if node.op == "add" and node.args[0].is_constant else node
 
 
 def _add(nodes: Iterable[Node]) -> Node:
