@@ -58,7 +58,7 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
         local = (_slices(posterior, numbers, survey) if guarded else []) + _weaving(
             hierarchy, numbers, survey
         )
-        yield [FittedIndependence(whole, survey), *local]
+        yield [FittedIndependence(whole, survey, leading=True), *local]
     yield [*jumps(), _smooth(whole, survey, alone=True), *_weaving(hierarchy, numbers, survey)]
     yield jumps() + _slices(posterior, numbers, survey) + _weaving(hierarchy, numbers, survey)
 

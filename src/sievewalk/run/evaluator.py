@@ -17,6 +17,7 @@ from sievewalk.steps.posterior import Posterior, smooth_part
 
 # A long unrolled kernel of few parameters is differenced, as its gradient would take too long to compile.
 _LONG_GRAPH, _FEW_PARAMETERS = 500, 24
+_EXTREME = 1e100  # beyond which +inf is an overflow, and no slip of the user's
 
 
 class Evaluator(Surface):
@@ -36,9 +37,11 @@ class Evaluator(Surface):
 
     def _evaluate(self, points: Array) -> list[Array]:
         found = self._run(self._program, points)
-        if (found[0] == np.inf).any():
-            at = [np.argmax(found[0] == np.inf)]
-            self.verify(points[at], found[0][at])
+        for at in np.flatnonzero(found[0] == np.inf):
+            sizes = abs(np.concatenate([each.ravel() for each in self.natural(points[[at]])[0].values()]))
+            if ((sizes == 0) | ((sizes > 1 / _EXTREME) & (sizes < _EXTREME))).all():
+                self.verify(points[[at]], found[0][[at]])
+            found[0][at] = np.nan
         return found
 
     @functools.cached_property

@@ -77,6 +77,7 @@ class Warmup:
         )
         for move in chains.moves:
             move.learn(self.draws if self.mixed else self.draws[:, self.draws.shape[1] // 3 :])
+            self.efficiency *= move.credit
 
     def _effective_draws(self, draws: Array, sweeps: int) -> float:
         """In so many sweeps. If the recorded ones lie too far apart to show their dependence, take a closer look."""

@@ -22,6 +22,8 @@ from sievewalk.steps.proposal import given_independence
 # Each share, against the acceptance rate of the independent proposals.
 _WALK_SHARE = (0.01, 0.1, 0.5, 0.8), (0.9, 0.3, 0.06, 0.02)
 _CAUCHY_SHARE = (0.5, 0.85), (0.08, 0.02)
+# A poor or patchwork fit, as to a curved ridge, can leave part of it unseen while the chains seem to mix.
+_CREDIT, _CREDIT_FOR_PIECES = ((0.5, 0.7), (0.02, 1.0)), ((2, 5), (1.0, 0.05))
 _WALK_ACCEPTANCE, _FEWEST_WALKS = 0.3, 12
 # A fit that is not good needs many draws to show its faults.
 _GOOD_ACCEPTANCE, _MANY_DRAWS, _MUCH_WORK = 0.7, 3000, 1e8
@@ -60,8 +62,9 @@ class FittedIndependence(Move):
     method = "independence Metropolis"
     tallies = ("accepted", "walks", "accepted walks")
 
-    def __init__(self, block: Block, survey: Survey) -> None:
+    def __init__(self, block: Block, survey: Survey, *, leading: bool = False) -> None:
         super().__init__(block)
+        self.leading = leading  # whether the plan relies on it to explore
         shapes = [mode.ellipsoid(block.numbers, dense=block.width <= WIDEST_DENSE) for mode in survey.modes]
         masses = np.array([mode.log_mass for mode in survey.modes])
         self.mixture = Mixture(shapes, np.exp(masses - masses.max()), 10.0 + 2 * block.width, len(shapes))
@@ -136,6 +139,9 @@ class FittedIndependence(Move):
     def learn(self, draws: Array) -> None:
         own, width, poor = self.block.among(draws), self.block.width, self.acceptance < _GOOD_ACCEPTANCE
         self.content, self._trials = not poor or self._trials >= max(_MANY_DRAWS, _MUCH_WORK / self.work), 0.0
+        if self.leading:
+            pieces = len(self.mixture.components) - self.mixture.modes
+            self.credit = min(np.interp(self.acceptance, *_CREDIT), np.interp(pieces, *_CREDIT_FOR_PIECES))
         distinct = 1 + int((own[1:, 0, 0] != own[:-1, 0, 0]).sum())
         if distinct < 10 * width:
             return
