@@ -138,7 +138,8 @@ class FittedIndependence(Move):
 
     def learn(self, draws: Array) -> None:
         own, width, poor = self.block.among(draws), self.block.width, self.acceptance < _GOOD_ACCEPTANCE
-        self.content, self._trials = not poor or self._trials >= max(_MANY_DRAWS, _MUCH_WORK / self.work), 0.0
+        needed = max(np.clip(3 * width**2, _MANY_DRAWS, 4 * _MANY_DRAWS), _MUCH_WORK / self.work)
+        self.content, self._trials = bool(not poor or self._trials >= needed), 0.0
         if self.leading:
             pieces = len(self.mixture.components) - self.mixture.modes
             self.credit = min(np.interp(self.acceptance, *_CREDIT), np.interp(pieces, *_CREDIT_FOR_PIECES))
