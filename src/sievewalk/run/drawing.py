@@ -19,8 +19,8 @@ _FIRST_DRAWS, _GROWTH = 64, 1.3
 _DEAR_WORK, _DEAR_GROWTH = 3e10, 1.1  # beyond this work, overshooting costs more than looking often
 # Kept draws are thinned by half when there are this many, and it takes this many to make an effective one.
 _MANY_DRAWS, _WASTEFUL = 16_000, 6
-# A run is hopeless if, after this much work, eight times the sweeps have not doubled the ESS. It also gets this
-# many sweeps, unless they would take this many times the work, as does any run whose chains have begun to agree.
+# A run is hopeless if, after this much work, eight times the sweeps have not doubled the ESS. It gets several times
+# the work if it has had few sweeps, or if its chains have begun to agree.
 _PATIENT_WORK, _PATIENT_SWEEPS, _MORE_PATIENT, _PROMISING_ESS = 6e10, 20_000, 10, 200
 # Warm-up was fooled if kept draws mix this many times worse than it showed.
 _RELAPSE = 8
@@ -93,11 +93,8 @@ class Drawing:
                 return None
             if self._is_hopeless(history):
                 raise self._failure(ess)
-            if (
-                may_thin
-                and self.chains.count * self.count > max(_MANY_DRAWS, _WASTEFUL * quick)
-                and self.count > 2 * _FIRST_DRAWS
-            ):
+            wasteful = self.chains.count * self.count > max(_MANY_DRAWS, _WASTEFUL * quick)
+            if may_thin and wasteful and self.count > 2 * _FIRST_DRAWS:
                 self._arrays = {name: each[:, 1::2].copy() for name, each in self.draws.items()}
                 self.count, self.thin = self.count // 2, 2 * self.thin
             self.chains.run.monitor.begin("Sampling", sweeps * max(_GROWTH, ess / max(reached, 1)), sweeps)

@@ -16,8 +16,12 @@ from sievewalk.steps.geometry import Survey
 from sievewalk.steps.gibbs import Gibbs
 from sievewalk.steps.posterior import Posterior
 
+# Trials within this factor of the best are too close to rank until a window of each has this ESS.
 _CLOSE, _CLEAR_ESS = 3, 600
-_FIRST_TRIAL, _MOST_RELAPSES = 8 * FIRST_WINDOW, 3
+_FIRST_TRIAL = (
+    8 * FIRST_WINDOW
+)  # the window that a trial reaches before it yields, unless its sweeps are dear
+_MOST_RELAPSES = 3
 # Another candidate is worth trying only if drawing the usual sample with the best so far would be this many
 # times the work of the whole race, and of drawing it with that candidate.
 _WORTHWHILE_GAIN, _USUAL_ESS, _COMPILING, _COMPILING_A_NODE = 2.5, 10_000, 3e9, 1e7
@@ -72,20 +76,16 @@ class Planner:
         self._untried = itertools.chain(passed_over, self._untried)
         while waiting := list(filter(self._deserves_more, self.trials)):
             min(waiting, key=lambda trial: trial.spent).extend()
-        while (
-            len(rivals := self._rivals()) > 1
-            and (vague := min(rivals, key=lambda each: each.ess)).ess < _CLEAR_ESS
-        ):
-            vague.extend()
+        self._rank_rivals()
         return max(self.trials, key=_merit)
 
-    def _rivals(self) -> list[Warmup]:
-        """Those too close to the best for a short window to tell them apart."""
-        return [
-            trial
-            for trial in self.trials
-            if _work_left(trial) < _CLOSE * self._budget and not trial.exhausted
-        ]
+    def _rank_rivals(self) -> None:
+        while True:
+            close = [trial for trial in self.trials if _work_left(trial) < _CLOSE * self._budget]
+            vague = [trial for trial in close if trial.ess < _CLEAR_ESS and not trial.exhausted]
+            if len(close) < 2 or not vague:
+                return
+            min(vague, key=lambda trial: trial.ess).extend()
 
     def take_promise(self, winner: Warmup) -> float:
         """The effective draws a sweep to expect, short of which the race is taken up again. Only so many are given."""
@@ -105,9 +105,8 @@ class Planner:
         compiling = _COMPILING + _COMPILING_A_NODE * self._nodes * len(moves)
         best, budget = max(self.trials, key=_merit, default=None), self._budget
         racing = self._compiled + compiling + sum(trial.spent for trial in self.trials if trial is not best)
-        least = _USUAL_ESS * sum(
-            move.work * move.repeats for move in moves
-        )  # if every sweep gave a fresh draw
+        sweep = sum(move.work * move.repeats for move in moves)
+        least = _USUAL_ESS * sweep  # if every sweep gave a fresh draw
         if budget < _WORTHWHILE_GAIN * max(racing, least):
             return False
         # It takes over where another has got to, or it might win by never finding what that one is struggling with.
@@ -124,11 +123,8 @@ class Planner:
 
 def _work_left(trial: Warmup) -> float:
     """Of drawing the usual sample with it, if it can be trusted."""
-    return (
-        _USUAL_ESS / trial.efficiency
-        if trial.settled and not trial.doubted and trial.efficiency
-        else math.inf
-    )
+    trusted = trial.settled and not trial.doubted and trial.efficiency > 0
+    return _USUAL_ESS / trial.efficiency if trusted else math.inf
 
 
 def _should_yield(trial: Warmup, compiling: float) -> bool:
