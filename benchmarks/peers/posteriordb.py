@@ -11,6 +11,11 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 from workloads import Problem, scan_for, scipy_for
 
+RESTATED = (
+    "earn_height eight_schools_centered eight_schools_noncentered garch11 gp_regr hmm_example "
+    "kidscore_interaction low_dim_gauss_mix sblrc"
+).split()
+
 
 def problem(xp: ModuleType, folder: Path, name: str) -> Problem:
     data = json.loads((folder / f"{name}.json").read_text())["data"]
@@ -72,9 +77,4 @@ def restated(xp: ModuleType, data: SimpleNamespace, name: str):
     def sblrc(beta, sigma):
         return normal(data.y, data.X @ beta, sigma) + normal(beta, 0, 10) + normal(sigma, 0, 10)
 
-    kernels = [earn_height, eight_schools_centered, eight_schools_noncentered, garch11, gp_regr]
-    kernels += [hmm_example, kidscore_interaction, low_dim_gauss_mix, sblrc]
-    for kernel in kernels:
-        if kernel.__name__ == name:
-            return kernel
-    raise LookupError(f"{name} has no JAX kernel in posteriordb.py")
+    return locals()[name]

@@ -77,6 +77,8 @@ def rows(folder: Path | None) -> dict[str, Row]:
             f"Exact draws, {name}", build, "scipy", "", 5, Score.EXACT, one_core=True
         )
     for path in sorted(folder.glob("*.json")) if folder else []:
+        if path.stem not in posteriordb.RESTATED:
+            continue
         build = partial(posteriordb.problem, folder=folder, name=path.stem)
         table[path.stem] = Row(path.stem, build, "numpyro", "", 1, Score.TO_TARGET)
     return table

@@ -22,6 +22,7 @@ _MANY_DRAWS, _WASTEFUL = 16_000, 6
 # A run is hopeless if, after this much work, eight times the sweeps have not doubled the ESS. It gets several times
 # the work if it has had few sweeps, or if its chains have begun to agree.
 _PATIENT_WORK, _PATIENT_SWEEPS, _MORE_PATIENT, _PROMISING_ESS = 6e10, 20_000, 10, 200
+_FEW_ENTRIES, _JUDGING = 32, 2000  # the work of judging one number
 # Warm-up was fooled if kept draws mix this many times worse than it showed.
 _RELAPSE = 8
 
@@ -82,7 +83,7 @@ class Drawing:
             inspect(self.chains)
             quick, sweeps = worst_mixing(self.draws), self.sweeps
             reached = quick
-            if quick >= 0.9 * ess or quick == 0:
+            if quick >= self._margin * ess or quick == 0:
                 verdict = self._verdict(ess)
                 if verdict.converged:
                     inspect(self.chains, thoroughly=True)
@@ -98,6 +99,15 @@ class Drawing:
                 self._arrays = {name: each[:, 1::2].copy() for name, each in self.draws.items()}
                 self.count, self.thin = self.count // 2, 2 * self.thin
             self.chains.run.monitor.begin("Sampling", sweeps * max(_GROWTH, ess / max(reached, 1)), sweeps)
+
+    @property
+    def _margin(self) -> float:
+        """The share of the target at which to ask for a verdict. A narrow pass has to measure every entry."""
+        entries = sum(each[:, :1].size for each in self._arrays.values())
+        many_and_cheap = (
+            entries > _FEW_ENTRIES * self.chains.count and self.thin * self.chains.work < _JUDGING * entries
+        )
+        return 1.25 if many_and_cheap else 0.9
 
     def _is_hopeless(self, history: list[tuple[int, float]]) -> bool:
         sweeps, reached = history[-1]

@@ -18,9 +18,9 @@ from sievewalk.steps.geometry import Survey, step_correction
 
 # Even, so that the chi-square is the log of a product of uniforms.
 _DEGREES = 8
-# In one sweep of this many, the variate is a random-walk step, for when the reference is far off. Its length has
-# a very heavy tail, so that a unit with a second mode shows it.
-_WALK_EVERY, _WALK_SCALE = 8, 0.5
+# In one sweep of so many, the variate is a random-walk step, for when the reference is far off. Its length has
+# a very heavy tail, so that a unit with a second mode shows it. It is rarer if the frame fits every unit.
+_WALK_EVERY, _RARE_WALK_EVERY, _WALK_SCALE, _GOOD_ACCEPTANCE = 8, 16, 0.5, 0.7
 _BAND_ACCEPTANCE, _ENOUGH_DRAWS = 0.55, 600
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
@@ -63,11 +63,20 @@ class Tailored(FramedMove):
 
     method = "Metropolis with t proposals tailored to each conditional"
 
+    def __init__(self, frame: ConditionalFrame, survey: Survey) -> None:
+        super().__init__(frame, survey)
+        self.settings["walk every"], self._acceptance = np.full(1, _WALK_EVERY), np.zeros(self.block.units)
+
+    def adjust(self, rates: Rates) -> None:
+        self._acceptance += (rates["accepted"] - self._acceptance) / 3
+        fits = self._acceptance.min() > _GOOD_ACCEPTANCE and not self.frame.curved
+        self.settings["walk every"] = np.full(1, _RARE_WALK_EVERY if fits else _WALK_EVERY)
+
     def propose(self, chain: Chain, old: Vector, settings: Nodes) -> tuple[Vector, Node]:
         stream, rows, (units, width) = chain.stream, self.frame.algebra, self.block.shape
         normal = rows.split(stream.normal((units, width)))
         uniforms = [stream.uniform((units,)) for _ in range(_DEGREES // 2)]
-        walking = ops.equal(chain.sweep & (_WALK_EVERY - 1), 0)
+        walking = ops.equal(chain.sweep & (ops.cast(settings["walk every"][0], int) - 1), 0)
         side = ops.where(rows.dot(normal, old) > 0, -1.0, 1.0)
         radius = side * ops.sqrt(-2 / _DEGREES * ops.log(math.prod(uniforms)))
         length = 1 / ops.where(walking, math.sqrt(width) / _WALK_SCALE * uniforms[0] * uniforms[1], radius)
