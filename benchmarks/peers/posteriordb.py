@@ -11,10 +11,17 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 from workloads import Problem, scan_for, scipy_for
 
-RESTATED = (
-    "earn_height eight_schools_centered eight_schools_noncentered garch11 gp_regr hmm_example "
-    "kidscore_interaction low_dim_gauss_mix sblrc"
-).split()
+RESTATED = [
+    "earn_height",
+    "eight_schools_centered",
+    "eight_schools_noncentered",
+    "garch11",
+    "gp_regr",
+    "hmm_example",
+    "kidscore_interaction",
+    "low_dim_gauss_mix",
+    "sblrc",
+]
 
 
 def problem(xp: ModuleType, folder: Path, name: str) -> Problem:

@@ -13,6 +13,7 @@ import numpy as np
 from sievewalk.graph import Node, Shape, loops, ops
 from sievewalk.native import tiles, triangular, whole_arrays
 from sievewalk.native.assembly import Block, Position, Value
+from sievewalk.native.batching import batches
 from sievewalk.native.elementary import bits_of
 from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, looped_axes, schedule
 from sievewalk.native.storage import Buffer, Cells, Index, Registers, Storage, row_major_strides
@@ -90,8 +91,11 @@ class Scope:
     def run(self, roots: Sequence[Node]) -> list[Storage]:
         for stage in schedule(roots):
             self._rows |= {node: {} for node in stage.by_rows}
-            for node in stage.nodes:
-                self._store(node)
+            for first, *others in batches(stage.nodes, self.stored):
+                if others:
+                    self._run_passes([[Job(node, (node,)) for node in (first, *others)]])
+                else:
+                    self._store(first)
             self._run_passes(list(stage.passes.values()))
         return [self.storage(root) for root in roots]
 
