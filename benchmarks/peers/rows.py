@@ -55,7 +55,9 @@ def rows(folder: Path | None) -> dict[str, Row]:
         ),
         "columns-2": Row("Logit, 1,000 x 2", partial(logit, columns=2), "numpyro", "nutpie bayesm"),
         "columns-50": Row("Logit, 1,000 x 50", partial(logit, columns=50), "numpyro", "nutpie"),
-        "columns-500": Row("Logit, 3,000 x 500", partial(logit, rows=3000, columns=500), "numpyro", "nutpie"),
+        "columns-500": Row(
+            "Logit, 3,000 x 500", partial(logit, rows=3000, columns=500), "numpyro", "nutpie", patience=15
+        ),
         "garch": Row("GARCH(1,1), 1,000 periods", workloads.garch, "numpyro"),
         "mixture": Row("Mixture of three normals, 600 rows", workloads.mixture, "numpyro"),
         "gp": Row("Gaussian process, 60 points", workloads.gaussian_process, "numpyro"),

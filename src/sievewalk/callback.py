@@ -80,8 +80,6 @@ class Caller:
 @forks.in_child
 def _disown_threads_and_processes() -> None:
     for caller in _callers:
-        if stop := getattr(caller._workers, "_stop", None):
-            stop.detach()
         caller._lock, caller._workers = threading.RLock(), None
 
 
@@ -92,6 +90,8 @@ class _Workers:
     """
 
     def __init__(self, caller: Caller, trial: Sequence[Array], expected: Array) -> None:
+        from multiprocessing.util import Finalize
+
         import loky
 
         self._count, self._expected = loky.cpu_count(), expected
@@ -103,7 +103,8 @@ class _Workers:
             self._pool = loky.ProcessPoolExecutor(
                 self._count, initializer=_receive, initargs=(pickled(caller),)
             )
-            self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, kill_workers=True)
+            # Unlike `atexit`, this runs before a child of `multiprocessing` waits for its own children to end.
+            self._stop = Finalize(self, self._pool.shutdown, (False, True), exitpriority=20)
             self._trials = [self._pool.submit(_evaluate, *trial) for _ in range(self._count)]
 
     def is_ready(self) -> bool:

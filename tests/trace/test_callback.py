@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -81,3 +82,37 @@ def test_a_function_that_cannot_be_pickled_stays_here(impatient):
     caller = Caller(lambda x: x + lock.locked(), ["x"], may_spread=True)
     for _ in range(3):
         assert np.array_equal(caller(points)[0], points) and not caller.is_spread
+
+
+IN_A_CHILD = """
+import multiprocessing
+import time
+
+import sievewalk as sw
+
+errors = []
+
+
+def slow(x):
+    time.sleep(0.003)
+    return -float(x.tobytes() and x * x)
+
+
+def run():
+    try:
+        sw.sample(sw.Model(slow, x=sw.Real()), draws=10**6, max_time=3, rng=1)
+    except sw.ConvergenceError as error:
+        errors.append(error)  # which keeps the run's workers alive
+
+
+if __name__ == "__main__":
+    child = multiprocessing.get_context("spawn").Process(target=run)
+    child.start()
+    child.join()
+    raise SystemExit(child.exitcode)
+"""
+
+
+def test_a_child_process_that_spread_a_slow_kernel_can_end(tmp_path):
+    (tmp_path / "script.py").write_text(IN_A_CHILD)
+    assert subprocess.run([sys.executable, tmp_path / "script.py"], timeout=60).returncode == 0

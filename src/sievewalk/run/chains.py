@@ -90,7 +90,7 @@ class Chains:
     @property
     def work(self) -> float:
         """The counted work of one sweep of every chain."""
-        return self.count * sum(move.work * move.repeats for move in self.moves)
+        return self.count * sum(move.work for move in self.moves)
 
     @property
     def nan_count(self) -> int:

@@ -156,8 +156,7 @@ class Drawing:
         for move, rates in zip(self.chains.moves, self.chains.rates(), strict=True):
             label = move.label if move.label not in acceptance else f"{move.label} ({len(plan) + 1})"
             acceptance[label] = rate = float(rates["accepted"].mean())
-            repeats = [f"{move.repeats} times a sweep"] * (move.repeats > 1)
-            plan.append(", ".join([move.label, *move.remarks(rates), *repeats, f"{rate:.0%} accepted"]))
+            plan.append(", ".join([move.label, *move.remarks(rates), f"{rate:.0%} accepted"]))
         details = self.details | {"thin": self.thin, "nan_count": self.chains.nan_count}
         return Fit(
             self.draws,

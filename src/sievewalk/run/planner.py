@@ -105,8 +105,7 @@ class Planner:
         compiling = _COMPILING + _COMPILING_A_NODE * self._nodes * len(moves)
         best, budget = max(self.trials, key=_merit, default=None), self._budget
         racing = self._compiled + compiling + sum(trial.spent for trial in self.trials if trial is not best)
-        sweep = sum(move.work * move.repeats for move in moves)
-        least = _USUAL_ESS * sweep  # if every sweep gave a fresh draw
+        least = _USUAL_ESS * sum(move.work for move in moves)  # if every sweep gave a fresh draw
         if budget < _WORTHWHILE_GAIN * max(racing, least):
             return False
         # It takes over where another has got to, or it might win by never finding what that one is struggling with.

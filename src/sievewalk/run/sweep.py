@@ -89,8 +89,7 @@ class Sweep:
         places, totals = iter(self.places[len(self.parts) + 1 :]), state.sum(axis=0)
         trials = len(state) * max(sweeps, 1)
         return [
-            {name: totals[next(places)] / (trials * move.repeats) for name in move.tallies}
-            | {"trials": np.array(trials * move.repeats)}
+            {name: totals[next(places)] / trials for name in move.tallies} | {"trials": np.array(trials)}
             for move in self.moves
         ]
 
@@ -114,9 +113,8 @@ def _lasting_parts(posterior: Posterior, moves: Sequence[Move]) -> list[Node]:
 
 
 def _apply(move: Move, chain: Chain, settings: Nodes) -> list[Node]:
-    """The move on all its units, as often as it repeats. Returns each tally for each unit."""
+    """The move on all its units. Returns each tally for each unit."""
     block = move.block
-    parts = block.parts if move.uses_density else []
 
     def tallies(found: Nodes) -> list[Node]:
         return [broadcast(ops.cast(found[name], float), block.shape[:1]) for name in move.tallies]
@@ -125,11 +123,6 @@ def _apply(move: Move, chain: Chain, settings: Nodes) -> list[Node]:
         own = {name: node[turn][None] for name, node in settings.items()}
         return [each[0] for each in tallies(move.advance(chain, block.unit(turn), own))]
 
-    def all_units(turn: Node | None = None) -> list[Node]:
-        if block.sequential:
-            return chain.scan(one_unit, block.units, block.written, parts)
-        return tallies(move.advance(chain, block, settings))
-
-    if move.repeats == 1:
-        return all_units()
-    return [arrays.total(each, 0) for each in chain.scan(all_units, move.repeats, block.written, parts)]
+    if block.sequential:
+        return chain.scan(one_unit, block.units, block.written, block.parts if move.uses_density else [])
+    return tallies(move.advance(chain, block, settings))

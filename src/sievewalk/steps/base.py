@@ -29,7 +29,6 @@ class Move(ABC):
     uses_density = True  # whether it asks the chain for the block's density at the present position
     content = True  # false while it wants another window of warm-up, however well the chains mix
     credit = 1.0  # the share of its apparent efficiency that a plan may count on
-    repeats = 1  # how often it is applied in each sweep
 
     def __init__(self, block: Block) -> None:
         self.block = block
