@@ -99,12 +99,17 @@ class _Workers:
         self._is_ready = False
         if self._count == 1:
             return
-        with contextlib.suppress(Exception):  # it cannot be pickled, or this process may not have children
+        with contextlib.suppress(Exception):  # it cannot be pickled
             self._pool = loky.ProcessPoolExecutor(
                 self._count, initializer=_receive, initargs=(pickled(caller),)
             )
             # Unlike `atexit`, this runs before a child of `multiprocessing` waits for its own children to end.
             self._stop = Finalize(self, self._pool.shutdown, (False, True), exitpriority=20)
+            # Ctrl-C cannot reach another thread. Halfway through starting, it would leave a process that never ends.
+            threading.Thread(target=self._start, args=(trial,)).start()
+
+    def _start(self, trial: Sequence[Array]) -> None:
+        with contextlib.suppress(Exception):  # this process may not have children
             self._trials = [self._pool.submit(_evaluate, *trial) for _ in range(self._count)]
 
     def is_ready(self) -> bool:
