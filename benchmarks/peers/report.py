@@ -157,9 +157,10 @@ def chart(comparisons: list[Comparison]) -> Figure:
     goals = [each.row.goal or np.nan for each in comparisons]
     axes.plot(goals, range(len(goals)), "k|", markersize=13, markeredgewidth=2)
     axes.axvline(1, color="grey", linewidth=0.8)
+    axes.use_sticky_edges = False  # or the axis would start at 1, and hide the losses
     axes.set(xscale="log", ylim=(len(goals) - 0.4, -0.6))
     axes.set_xlabel("Times better than the best peer (black: the goal; orange: short of it, or a loss)")
-    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.xaxis.set_major_formatter("{x:,g}x")
     axes.xaxis.set_minor_formatter("")
     axes.set_yticks(range(len(goals)), [each.row.title for each in comparisons])
     axes.spines[["top", "right"]].set_visible(False)
