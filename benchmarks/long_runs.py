@@ -5,6 +5,7 @@ Needs Linux, and the `dask` extra for its part. Checkpoints go to the system's t
 
 import functools
 import gc
+import itertools
 import multiprocessing
 import os
 import resource
@@ -99,7 +100,7 @@ def apart(function, *arguments):
 
 
 def checkpoints():
-    print("Checkpoints: median CPU time of 5 runs with and without, in turn, on one thread")
+    print("Checkpoints: median CPU time of 15 runs with and without, in turn, on one thread")
     cases = {
         "logit": (logit(), {"ess": 20_000}),
         "hierarchy": (hierarchy(), {"ess": 10_000}),
@@ -108,7 +109,7 @@ def checkpoints():
     }
     for name, (model, options) in cases.items():
         times = []
-        for _ in range(5):
+        for _ in range(15):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "run")
                 run = functools.partial(seconds, model, time.process_time, threads=1, **options)
@@ -144,8 +145,8 @@ def dask():
 
     print("Dask: one local thread against two workers of one thread, on loopback")
     cases = {
-        "logit": (logit(50_000), {"steps": [sw.RandomWalk()], "warmup": 200, "draws": 6000}),
-        "untraceable": (untraceable(), {"steps": [sw.RandomWalk()], "warmup": 50, "draws": 500}),
+        "logit": (logit(50_000), 200, 6000),
+        "untraceable": (untraceable(), 50, 500),
     }
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         seconds(regression(), executor=client.get_executor())  # the workers' imports
@@ -155,7 +156,8 @@ def dask():
             workers = sum(client.run(time.process_time).values())
             return np.array([time.perf_counter(), time.process_time() + workers])
 
-        for name, (model, options) in cases.items():
+        for (name, (model, warmup, draws)), length in itertools.product(cases.items(), (1, 5)):
+            options = {"steps": [sw.RandomWalk()], "warmup": warmup, "draws": length * draws}
             one = seconds(model, clocks, threads=1, **options)
             two = seconds(model, clocks, executor=client.get_executor(), **options)
             print(
