@@ -26,8 +26,10 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
 
 @functools.cache
 def elementwise_function(op: str) -> Callable[..., Any]:
-    found: Callable[..., Any] | None = ELEMENTWISE.get(op) or getattr(np, op, None)
-    if found is not None:
+    if op in ELEMENTWISE:
+        return ELEMENTWISE[op]
+    # Not `np.i0`, which is no ufunc: compiled code calls SciPy's, and the two overflow at different points.
+    if isinstance(found := getattr(np, op, None), np.ufunc):
         return found
     from scipy import special
 

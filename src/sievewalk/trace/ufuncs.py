@@ -172,5 +172,5 @@ def _takes_doubles(ufunc: np.ufunc) -> bool:
         namesake = elementwise_function(ufunc.__name__)
     except AttributeError:
         return False
-    same = namesake is ufunc or ufunc.__name__ in ("log1p", "expm1", "cbrt", "i0")  # in both NumPy and SciPy
+    same = namesake is ufunc or ufunc.__name__ in ("log1p", "expm1", "cbrt")  # in both NumPy and SciPy
     return same and ufunc.signature is None and "d" * ufunc.nin + "->d" in ufunc.types
