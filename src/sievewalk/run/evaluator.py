@@ -44,6 +44,11 @@ class Evaluator(Surface):
             found[0][at] = np.nan
         return found
 
+    def overflows(self, points: Array) -> Array:
+        """Whether the kernel is +inf at each point, which `values` gives as -inf."""
+        overflowing: Array = self._run(self._program, points)[0] == np.inf
+        return overflowing
+
     @functools.cached_property
     def _strains(self) -> Program:
         posterior, flat = self.posterior, variable((self.posterior.size,))

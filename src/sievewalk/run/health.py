@@ -54,6 +54,12 @@ def inspect(chains: Chains, *, thoroughly: bool = False) -> None:
                 f"improper there, or has mass beyond double precision. Give {names} a proper prior or narrower bounds."
             )
     heights = evaluator.values(points)
+    if np.isinf(heights).any() and (overflowing := evaluator.overflows(points)).any():
+        name, value = _farthest(chains, points[overflowing][:1])
+        raise ImproperError(
+            f"{name} has drifted to {value:.3g}, where the kernel overflows, so the density is improper there, or "
+            f"has mass beyond double precision. Give {name} a proper prior or narrower bounds."
+        )
     if thoroughly:
         _require_precision(chains, heights)
         if posterior.kernel.compiled:
@@ -85,13 +91,17 @@ def _require_precision(chains: Chains, heights: Array) -> None:
     noise = abs(chains.run.evaluator.values(points + 2 * signs * np.spacing(abs(points))) - heights)
     noisy = np.isfinite(noise) & (noise > _TOLERATED_NOISE * np.sqrt(posterior.size))
     if noisy.mean() > 0.1 and posterior.kernel.compiled:
-        point = points[noisy][:1]
-        farthest = abs(point).argmax()  # in free coordinates, a scale near zero is far out too
-        (name,) = posterior.names_of(np.array([farthest]))
-        values = chains.run.evaluator.natural(point)[0][name].ravel()
-        value = values[min(farthest - posterior.numbers[name].min(), len(values) - 1)]
+        name, value = _farthest(chains, points[noisy][:1])
         raise ImproperError(
             f"{name} has reached {value:.3g}, where rounding changes the log-kernel by "
             f"{noise[noisy].max():.2g}. If {name} drifted there, give it a proper prior or bounds; "
             "otherwise centre and rescale it."
         )
+
+
+def _farthest(chains: Chains, point: Array) -> tuple[str, float]:
+    """The name and value of the entry that is farthest out in free coordinates, as a scale near zero is."""
+    posterior, farthest = chains.run.posterior, abs(point).argmax()
+    (name,) = posterior.names_of(np.array([farthest]))
+    values = chains.run.evaluator.natural(point)[0][name].ravel()
+    return name, values[min(farthest - posterior.numbers[name].min(), len(values) - 1)]
