@@ -15,7 +15,10 @@ from sievewalk.regression.numerals import level_name
 from sievewalk.regression.tables import read_table
 
 # A number as people write it, with a sign, currency, unit or separators.
-_NUMBER_LIKE = r"[^\w]{0,3}\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?(?: [A-Za-z]{1,3}|[^\w]{0,3})"
+_NUMBER_LIKE = (
+    r"(?:(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|Rs\.?) ?|US\$|R\$)?"
+    r"[^\w]{0,3}\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?(?: [A-Za-z]{1,3}|[kKM]|bn|[kmc][gml]|[^\w]{0,3})"
+)
 
 
 def select(
