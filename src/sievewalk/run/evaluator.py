@@ -44,10 +44,9 @@ class Evaluator(Surface):
             found[0][at] = np.nan
         return found
 
-    def overflows(self, points: Array) -> Array:
-        """Whether the kernel is +inf at each point, which `values` gives as -inf."""
-        overflowing: Array = self._run(self._program, points)[0] == np.inf
-        return overflowing
+    def unchecked_values(self, points: Array) -> Array:
+        """With +inf and NaN as they come."""
+        return self._run(self._program, points)[0]
 
     @functools.cached_property
     def _strains(self) -> Program:

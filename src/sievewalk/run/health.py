@@ -54,7 +54,7 @@ def inspect(chains: Chains, *, thoroughly: bool = False) -> None:
                 f"improper there, or has mass beyond double precision. Give {names} a proper prior or narrower bounds."
             )
     heights = evaluator.values(points)
-    if np.isinf(heights).any() and (overflowing := evaluator.overflows(points)).any():
+    if np.isinf(heights).any() and (overflowing := evaluator.unchecked_values(points) == np.inf).any():
         name, value = _farthest(chains, points[overflowing][:1])
         raise ImproperError(
             f"{name} has drifted to {value:.3g}, where the kernel overflows, so the density is improper there, or "

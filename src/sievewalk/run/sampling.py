@@ -22,6 +22,7 @@ from sievewalk.run.hierarchy import Hierarchy
 from sievewalk.run.limits import require_memory, require_size
 from sievewalk.run.monitor import Monitor, OutOfTimeError
 from sievewalk.run.planner import Planner, assign
+from sievewalk.run.plateaus import require_falling_tails
 from sievewalk.run.remote import Remote
 from sievewalk.run.starts import Init, survey
 from sievewalk.run.workers import Workers, usable_cores
@@ -123,6 +124,8 @@ def sample(
                 run.keeping = False
                 monitor.begin("Warming up again")
                 tuning.extend(max(2 * tuning.window, drawing.sweeps))
+        if fit.converged:
+            require_falling_tails(run.evaluator, tuning.chains.points)
         if run.checkpoint:
             run.checkpoint.conclude(fit)
     if not fit.converged:
