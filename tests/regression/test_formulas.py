@@ -42,6 +42,71 @@ def test_columns_equal_patsy(data, terms):
     pd.testing.assert_frame_equal(ours, theirs, check_like=True)
 
 
+def random_terms(rng, depth):
+    if depth == 0 or rng.random() < 0.15:
+        return str(rng.choice(["a", "b", "c", "x", "z", "C(g)", "C(h, Sum)", "np.log(w)"]))
+    left, right = random_terms(rng, depth - 1), random_terms(rng, depth - 1)
+    if rng.random() < 0.1:
+        return f"({left} + {right} + x + a) ** 2"
+    text = f"{left} {rng.choice(list('++**::/-'))} {right}"
+    return f"({text})" if rng.random() < 0.5 else text
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_formulas_span_what_patsy_does(seed):
+    rng = np.random.default_rng(seed)
+    cells = pd.MultiIndex.from_product([[*"pq"], [*"pqr"], [*"pq"], [1, 2], [1, 2]], names=[*"abcgh"])
+    data = pd.concat([cells.to_frame(index=False)] * 10, ignore_index=True).astype(
+        dict.fromkeys("abc", object)
+    )
+    data[[*"xzwy"]] = rng.uniform(0.2, 3, (len(data), 4))
+    compared = 0
+    for _ in range(40):
+        terms = rng.choice(["", "", "0 + "]) + random_terms(rng, 3) + rng.choice(["", "", " - 1", " + 1"])
+        theirs = np.asarray(patsy.dmatrix(terms, data))
+        try:
+            ours = columns_of(f"y ~ {terms}", data).to_numpy()
+        except sw.ModelError as error:
+            assert not theirs.size or "nested in nothing" in str(error) or "power of one" in str(error), terms
+            continue
+        ranks = [np.linalg.matrix_rank(each) for each in (ours, theirs, np.hstack([ours, theirs]))]
+        assert ranks == [ours.shape[1]] * 3, terms
+        compared += 1
+    assert compared >= 35
+
+
+@pytest.mark.parametrize(
+    "terms, labels",
+    [
+        ("x*w - w:x", "Intercept x w"),
+        ("(x + w) * (x + w)", "Intercept x w x:w"),
+        ("(x + w) ^ 50", "Intercept x w x:w"),
+        ("(x + w - 1) ** 2", "x w x:w"),
+        ("w + (0 + x)", "w x"),
+        ("-1 + x + 1", "Intercept x"),
+        ("x - 0", "Intercept x"),
+        ("x + (0 + w | firm)", "Intercept x"),
+    ],
+)
+def test_terms_are_those_of_r(data, terms, labels):
+    assert list(columns_of(f"y ~ {terms}", data)) == labels.split()
+
+
+@pytest.mark.parametrize("ours, theirs", [("bs(x, df=5)", "bs(x, df=5)"), ("poly(x, 2)", "x + I(x**2)")])
+def test_curves_span_what_patsy_does(data, ours, theirs):
+    ours, theirs = columns_of(f"y ~ {ours}", data), patsy.dmatrix(theirs, data)
+    assert ours.shape == theirs.shape
+    assert np.allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs)
+
+
+@pytest.mark.parametrize(
+    "term", ["I(x).to_csv('f')", "I(x[0])", "I(lambda: 1)", "I([x for x in w])", "eval('1')", "x.to_csv('f')"]
+)
+def test_a_formula_is_not_handed_to_python(term):
+    with pytest.raises(sw.ModelError, match=r"Cannot read|not defined"):
+        Formula(f"y ~ {term}")
+
+
 @pytest.mark.parametrize(
     "term, expected",
     [
@@ -111,6 +176,17 @@ def test_an_unfinished_run_is_in_the_datas_units(data):
         ("y ~ x**2", {}, r"needs I\(\)"),
         ("y ~ x + y", {}, "both sides"),
         ("y ~ x * (1 | firm)", {}, "can only be added"),
+        ("y ~ x - (1 | firm)", {}, "can only be added"),
+        ("y ~ x + 1 | firm", {}, "needs parentheses"),
+        ("y ~ x:offset(w)", {}, "offset can only be added"),
+        ("y ~ (1 + x):w", {}, "0 and 1 can only be added"),
+        ("y ~ x:-w", {}, r"negative needs I\(\)"),
+        ("y ~ log(x", {}, "ends too soon"),
+        ("y ~ `x", {}, "'`' is out of place"),
+        ("y ~ mean(x)", {}, "one value for each row"),
+        ("y ~ T(region, 'south')", {}, "'east', 'north', 'west'"),
+        ("y ~ bs(x, df=2)", {}, "at least 3"),
+        ("prop(firm, 5) ~ x", {"family": "logit"}, "is 6 in row 6.*no more successes"),
         ("y ~ region[west]", {}, "reference level"),
         ("y ~ income", {}, "no column income. Use one of theirs: x, w"),
         ("y ~ lag(x)", {}, r"lag\(\), which is not defined"),

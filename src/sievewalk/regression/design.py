@@ -4,23 +4,24 @@
 new rows and the new rows of a loaded fit are then all coded from that record.
 """
 
-import copy
 import functools
+import itertools
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulae.terms import Model as Terms
-from formulae.transforms import Proportion
-from formulae.utils import get_interaction_matrix
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
 from sievewalk.regression.data import kinds, level_codes, require, whole_if_possible
 from sievewalk.regression.formula import Formula
 from sievewalk.regression.numerals import level_name
+from sievewalk.regression.syntax import Node
+from sievewalk.regression.terms import Term, expand, with_contrasts
+from sievewalk.regression.transforms import Categories, Proportion, Sum, Treatment
 
 _MOST_LEVELS, _MOST_CELLS = 2000, 2**28
 _FINITE = "Correct the data, or change the term so that it is finite in every row."
@@ -51,13 +52,14 @@ class Response(NamedTuple):
 
 
 def read_response(formula: Formula, table: pd.DataFrame) -> Response:
-    (component,) = formula.response.components
-    name, success = str(component.name), getattr(component, "reference", None)
+    name, success = formula.response.name, formula.response.value if formula.response.kind == "[" else None
     with _evaluating(formula):
         values = formula.evaluate(name, table)
         if isinstance(values, Proportion):
-            trials = np.broadcast_to(np.asarray(values.trials, float), len(table))
-            return Response(name, np.asarray(values.successes, float), trials)
+            counts, trials, _ = np.broadcast_arrays(values.successes, values.trials, np.zeros(len(table)))
+            valid = (counts % 1 == 0) & (trials % 1 == 0) & (counts <= trials)
+            require(valid, counts, table, name, "It needs whole numbers, and no more successes than trials.")
+            return Response(name, counts.astype(float), trials.astype(float))
         column = pd.Series(values, table.index)
     if success is None and column.dtype.kind in "biuf":
         require(np.isfinite(column.to_numpy(float)), column, table, name, _FINITE)
@@ -75,47 +77,101 @@ def read_response(formula: Formula, table: pd.DataFrame) -> Response:
 
 def code_design(formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
     predictors = [name for name in table if name in formula.predictors]
+    with formula.reading():
+        common, pipes = expand(formula.right)
+        groups = [group for pipe in pipes for group in _group_terms(pipe)]
+        if (formula.response.name,) in common:
+            raise ValueError(f"{formula.response.name} is on both sides")
     return {
-        "common": _code_terms(formula.common, formula, table),
-        "groups": [_code_group(effects, factor, formula, table) for effects, factor in formula.groups],
+        "common": _code_terms(common, formula, table),
+        "groups": [_code_group(effects, factor, formula, table) for effects, factor in groups],
         "predictors": predictors,
         "kinds": kinds(table[[name for name in predictors if name not in formula.uses.labels]]),
         "entangled": [name for name in formula.predictor_parts if _needs_other_rows(name, formula, table)],
     }
 
 
-def _code_terms(terms: list[Any], formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
-    model = Terms(*copy.deepcopy(terms))
+def _group_terms(pipe: Node) -> list[tuple[list[Term], Term]]:
+    (effects, inner), (factors, outer) = expand(pipe.children[0]), expand(pipe.children[1], intercept=False)
+    if inner or outer or not effects or not factors or () in factors:
+        raise ValueError("a group term needs effects before its one | and a column after it")
+    return [(effects, factor) for factor in factors]
+
+
+def _code_terms(terms: list[Term], formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
+    nodes, coded = formula.uses.parts, []
+    offsets = [name for term in terms for name in term if nodes[name].value == "offset"]
+    terms = [term for term in terms if not set(term) & set(offsets)]
     with _evaluating(formula):
-        model.set_types(table, formula.environment)
-        _require_room(model.common_terms, formula, table)
-        model.eval(table, formula.environment)
-    coded = [
-        {
-            "name": term.name,
-            "labels": term.labels,
-            "parts": list(map(_code_part, getattr(term, "components", []))),
+        parts = {name: _Part(name, formula, table) for name in dict.fromkeys(itertools.chain(*terms))}
+        for term in terms:
+            # Before any indicators are built, as a column of names would fill the memory with them.
+            name, width = ":".join(term), math.prod(len(parts[each].levels) or 1 for each in term)
+            if width > max(1, min(len(table) - 1, _MOST_LEVELS, _MOST_CELLS // len(table))):
+                raise ModelError(
+                    f"{name} has {width:,} levels in {len(table):,} rows: too many for a coefficient each. "
+                    f"Convert it to numbers, or use a group term, (1 | {name})."
+                )
+        for block in with_contrasts(terms, {name: bool(part.levels) for name, part in parts.items()}):
+            codings = [parts[name].code(reduced=reduced) for name, reduced in block.items()]
+            labels = [":".join(each) or "Intercept" for each in itertools.product(*(a for a, _ in codings))]
+            records = [record for _, record in codings]
+            coded.append({"name": ":".join(block) or "Intercept", "labels": labels, "parts": records})
+    return {"terms": coded, "offsets": offsets}
+
+
+class _Part:
+    """A column or call in a term. Numbers have no `levels`."""
+
+    def __init__(self, name: str, formula: Formula, table: pd.DataFrame) -> None:
+        values = formula.compute(formula.uses.parts[name], table)
+        self.name = name
+        self.levels: list[Any] = []
+        if not isinstance(values, Categories):
+            if np.shape(values)[:1] != (len(table),):
+                raise ValueError(f"{name} does not give one value for each row")
+            self._width = math.prod(np.shape(values)[1:])
+            if (values if hasattr(values, "dtype") else np.asarray(values)).dtype.kind in "biuf":
+                return
+            values = Categories(values)
+        self._contrast = values.contrast() if callable(values.contrast) else values.contrast
+        if not isinstance(self._contrast, Treatment | Sum):
+            raise ValueError(f"the contrast in {name} must be Treatment or Sum")
+        seen = pd.Categorical(pd.Series(values.data).unique()).remove_unused_categories().categories.tolist()
+        self.levels = seen if values.levels is None else list(values.levels)
+        if len(seen) == 1:
+            raise ModelError(f"{name} has only one level, {seen[0]}. Leave it out of the formula.")
+        if set(self.levels) != set(seen) or not {*vars(self._contrast).values()} <= {None, *seen}:
+            raise ModelError(
+                f"The levels of {name} must be those of the data: {', '.join(map(repr, seen[:20]))}."
+            )
+
+    def code(self, *, reduced: bool) -> tuple[list[str], dict[str, Any]]:
+        """The labels of its columns, and its record."""
+        name, levels = self.name, self.levels
+        if not levels:
+            return [f"{name}[{n}]" for n in range(self._width)] if self._width > 1 else [name], {"name": name}
+        matrix, labels, sums = np.eye(len(levels)), list(levels), isinstance(self._contrast, Sum)
+        if reduced or sums:
+            (level,) = vars(self._contrast).values()
+            place = -sums if level is None else levels.index(level)
+            matrix = np.delete(matrix, place, axis=1)
+            matrix[place] = -sums
+            del labels[place]
+        if sums and not reduced:
+            matrix, labels = np.insert(matrix, 0, 1, axis=1), ["mean", *labels]
+        nonzero = [each.tolist() for each in (*matrix.nonzero(), matrix[matrix != 0])]
+        record = {
+            "name": name,
+            "levels": list(map(level_name, levels)),
+            "width": len(labels),
+            "nonzero": nonzero,
         }
-        for term in model.common_terms
-        if term.kind != "offset"
-    ]
-    return {"terms": coded, "offsets": [term.name for term in model.common_terms if term.kind == "offset"]}
+        return [f"{name}[{label}]" for label in labels], record
 
 
-def _code_part(component: Any) -> dict[str, Any]:
-    if component.kind != "categoric":
-        return {"name": component.name}
-    contrast = component.contrast_matrix.matrix
-    return {
-        "name": component.name,
-        "levels": [level_name(level) for level in component.levels],
-        "width": contrast.shape[1],
-        "nonzero": [each.tolist() for each in (*contrast.nonzero(), contrast[contrast != 0])],
-    }
-
-
-def _code_group(effects: list[Any], factor: Any, formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
-    name, parts = str(factor.name), [str(component.name) for component in factor.components]
+def _code_group(effects: list[Term], factor: Term, formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
+    name, parts = ":".join(factor), list(factor)
     columns, (_, levels) = _code_terms(effects, formula, table), _groups(parts, formula, table)
     if len(levels) < 2:
         raise ModelError(f"{name} has only one level, {levels[0]}. Leave its group term out.")
@@ -147,23 +203,8 @@ def _needs_other_rows(name: str, formula: Formula, table: pd.DataFrame) -> bool:
         return True
 
 
-def _require_room(terms: list[Any], formula: Formula, table: pd.DataFrame) -> None:
-    """Count levels before any indicators are built, as a column of names would fill the memory with them."""
-    for term in terms:
-        width = 1
-        for component in getattr(term, "components", []):
-            if component.kind == "categoric":
-                levels = pd.Series(formula.evaluate(component.name, table)).unique()
-                if len(levels) == 1:
-                    raise ModelError(
-                        f"{component.name} has only one level, {levels[0]}. Leave it out of the formula."
-                    )
-                width *= len(levels)
-        if width > max(1, min(len(table) - 1, _MOST_LEVELS, _MOST_CELLS // len(table))):
-            raise ModelError(
-                f"{term.name} has {width:,} levels in {len(table):,} rows: too many for a coefficient each. "
-                f"Convert it to numbers, or use a group term, (1 | {term.name})."
-            )
+def _products(left: Array, right: Array) -> Array:
+    return np.asarray(left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
 
 
 class Columns:
@@ -182,7 +223,7 @@ class Columns:
             for term in self._record["terms"]:
                 end = start + len(term["labels"])
                 if parts := [self._part(part, table) for part in term["parts"]]:
-                    matrix[:, start:end] = functools.reduce(get_interaction_matrix, parts)
+                    matrix[:, start:end] = functools.reduce(_products, parts)
                 start = end
         for label, column in zip(self.labels, matrix.T, strict=True):
             require(np.isfinite(column), column, table, label, _FINITE)
@@ -201,7 +242,7 @@ class Columns:
         total = np.zeros(len(table))
         for name in self._record["offsets"]:
             with _evaluating(self._formula):
-                total += self._formula.evaluate(name, table)
+                total += np.asarray(self._formula.evaluate(name, table))
             require(np.isfinite(total), total, table, name, _FINITE)
         return total
 

@@ -1,20 +1,22 @@
-"""A formula's response, common terms and group terms, in the notation of Wilkinson and Rogers (1973) and lme4."""
+"""A formula in the notation of R and lme4: the names that it reads, and the values of its columns and calls."""
 
-import copy
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from formulae import expr, terms
-from formulae.environment import Environment
-from formulae.terms.call_resolver import LazyCall, LazyOperator, LazyVariable
-from formulae.transforms import Offset
+import numpy as np
 
 from sievewalk.errors import ModelError
 from sievewalk.regression import functions
-from sievewalk.regression.syntax import MEMORY, Call, Parser, Resolver, Scanner
+from sievewalk.regression.syntax import Node, parse
+from sievewalk.regression.transforms import FACTORS, STATEFUL, Categories
 
-_FACTOR_FUNCTIONS = ("C", "S", "T", "factor")
+_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "**": "pow"}
+_COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_OPERATORS = {(symbol, 2): getattr(operator, name) for symbol, name in (_ARITHMETIC | _COMPARISONS).items()}
+_OPERATORS |= {("+", 1): operator.pos, ("-", 1): operator.neg}
 _ADVICE = (
     "Write it as in 'y ~ x + I(x**2) + C(year) + (1 | firm)', "
     "with backticks around a name that has spaces or symbols: `real income`."
@@ -30,7 +32,7 @@ class Uses:
     factors: set[str] = field(default_factory=set)
     groups: set[str] = field(default_factory=set)
     functions: set[str] = field(default_factory=set)
-    components: dict[str, Any] = field(default_factory=dict)
+    parts: dict[str, Node] = field(default_factory=dict)
 
     @property
     def variables(self) -> set[str]:
@@ -41,46 +43,50 @@ class Uses:
         """Columns that only tell rows apart, even if they hold numbers."""
         return (self.factors | self.groups) - self.plain - self.computed
 
-    def add(self, term: Any, *, grouping: bool = False) -> None:
-        for component in getattr(term, "components", []):
-            self.components[str(component.name)] = component
-            if isinstance(component, Call):
-                self._add_argument(component.call, self.computed, self.groups if grouping else self.factors)
-            else:
-                (self.groups if grouping else self.plain).add(str(component.name))
+    def add(self, node: Node, *, grouping: bool = False) -> None:
+        if node.kind == "name":
+            self.parts[node.name] = node
+            (self.groups if grouping else self.plain).add(node.name)
+        elif node.kind == "call":
+            self.parts[node.name] = node
+            self._add_argument(node, self.computed, self.groups if grouping else self.factors)
+        else:
+            for place, child in enumerate(node.children):
+                self.add(child, grouping=grouping or (node.kind == "|" and place == 1))
 
-    def _add_argument(self, node: Any, names: set[str], factors: set[str]) -> None:
-        if isinstance(node, LazyVariable):
+    def _add_argument(self, node: Node, names: set[str], factors: set[str]) -> None:
+        if node.kind == "name":
             names.add(node.name)
-        elif isinstance(node, LazyCall):
-            self.functions.add(node.callee)
-            for argument in [*node.args, *node.kwargs.values()]:
-                self._add_argument(
-                    argument, factors if node.callee in _FACTOR_FUNCTIONS else self.computed, factors
-                )
-        elif isinstance(node, LazyOperator):
-            for argument in node.args:
-                self._add_argument(argument, self.computed, factors)
+        elif node.kind == "call":
+            self.functions.add(node.value)
+            names = factors if node.value in FACTORS else self.computed
+        elif (node.kind, len(node.children)) in _OPERATORS:
+            names = self.computed
+        elif node.kind not in ("literal", "(", "="):
+            raise ValueError(f"a call cannot hold {node.kind!r}")
+        for child in node.children[node.kind == "=" :]:
+            self._add_argument(child, names, factors)
 
 
 class Formula:
-    """`common` is a list of terms. `groups` pairs such a list with the term whose levels are the groups."""
+    """`response` and `right` are the two sides. `memory` holds what the calls learnt from the fitted rows."""
 
     def __init__(self, text: str, caller: Mapping[str, Any] | None = None) -> None:
         if not isinstance(text, str) or "~" not in text:
             raise ModelError(f"A formula is text with a response, as in 'y ~ x', not {text!r}.")
-        try:
-            self._parse(text)
-        except Exception as error:
-            cause = "" if isinstance(error, TypeError | AttributeError | LookupError) else f": {error}"
-            raise ModelError(f"Cannot read the formula {text!r}{cause.rstrip('.')}. {_ADVICE}") from None
         self.text, self.uses = text, Uses()
-        for term in [*self.common, *(term for effects, _ in self.groups for term in effects)]:
-            self.uses.add(term)
-        for _, factor in self.groups:
-            self.uses.add(factor, grouping=True)
-        self.predictors, self.predictor_parts = self.uses.variables, list(self.uses.components)
-        self.uses.add(self.response)
+        with self.reading():
+            tree = parse(text)
+            self.response, self.right = tree.children if tree.kind == "~" else (tree, tree)
+            while self.response.kind == "(":
+                (self.response,) = self.response.children
+            if tree.kind != "~" or self.response.kind not in ("name", "call", "["):
+                raise ValueError("the response must be one column, or one call such as I(a + b)")
+            if self.right.kind == "|":
+                raise ValueError("a group term needs parentheses")
+            self.uses.add(self.right)
+            self.predictors, self.predictor_parts = self.uses.variables, list(self.uses.parts)
+            self.uses.add(self.response)
         caller = caller or {}
         self.functions = {name: functions.find(name, caller) for name in sorted(self.uses.functions)}
         named = (self.uses.computed | self.uses.factors) - self.uses.plain
@@ -88,10 +94,12 @@ class Formula:
         self.optional = named & {*self.constants, *functions.CONSTANTS}
         self.memory: dict[str, Any] = {}
 
-    @property
-    def environment(self) -> Environment:
-        callables = functions.nested(self.functions)
-        return Environment([{MEMORY: self.memory}, callables, self.constants, functions.CONSTANTS])
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, SyntaxError, RecursionError) as error:
+            raise ModelError(f"Cannot read the formula {self.text!r}: {error}. {_ADVICE}") from None
 
     def record(self, columns: set[str]) -> dict[str, Any]:
         """What `restore` needs, for JSON. A variable that merely shares a column's name stays out."""
@@ -114,52 +122,31 @@ class Formula:
             )
         return formula
 
-    def _parse(self, text: str) -> None:
-        parser = Parser(Scanner(text).scan())
-        tree = parser.parse()
-        if not parser.at_end():
-            raise ValueError(f"{parser.peek().lexeme!r} is out of place")
-        self.response = Resolver(tree.left).resolve()
-        if len(getattr(self.response, "components", [])) != 1:
-            raise ValueError("the response must be one column, or one call such as I(a + b)")
-        pipes: list[Any] = []
-        self.common = _terms(tree.right, pipes)
-        self.groups = [
-            (_terms(_with_intercept(pipe.left)), factor) for pipe in pipes for factor in _terms(pipe.right)
-        ]
-        if not all(effects and isinstance(factor, terms.Term) for effects, factor in self.groups):
-            raise ValueError("a group term needs effects before its | and a column after it")
-        if not self.common and not self.groups:
-            raise ValueError("it has no terms")
-        if self.response in self.common:
-            raise ValueError(f"{self.response.name} is on both sides")
-
     def evaluate(self, name: str, data: Any) -> Any:
-        """The values of one variable or call, before any coding."""
-        component = self.uses.components[name]
-        if not isinstance(component, Call):
-            return data[name]
-        node = component.call
-        # C() and its like would refuse new rows that lack some of the levels.
-        while isinstance(node, LazyCall) and node.callee in _FACTOR_FUNCTIONS and node.args:
-            node = node.args[0]
-        values = node.eval(data, self.environment)
-        return values.x if isinstance(values, Offset) else values
+        """The values of one column or call, before any coding."""
+        values = self.compute(self.uses.parts[name], data)
+        while isinstance(values, Categories):
+            values = values.data
+        return values
 
-
-def _with_intercept(node: Any) -> Any:
-    """`1 + node`, with the 1 leftmost so that a later `0` or `- 1` can remove it."""
-    if isinstance(node, expr.Binary) and node.operator.kind in ("PLUS", "MINUS"):
-        return expr.Binary(_with_intercept(node.left), node.operator, node.right)
-    return expr.Binary(expr.Literal(1), Scanner("+").scan(add_intercept=False)[0], node)
-
-
-def _terms(node: Any, pipes: list[Any] | None = None) -> list[Any]:
-    """Main effects first, as in R. Each term gets its own components, which remember how it coded them."""
-    found = (terms.Model() + Resolver(node, pipes).resolve()).common_terms
-    for term in found:
-        if any(getattr(component, "reference", None) for component in getattr(term, "components", [])):
-            raise ValueError(
-                f"only the response takes a [level]; for a reference level, use T({term.name}, 'level')"
-            )
-    return sorted(map(copy.deepcopy, found), key=lambda term: len(getattr(term, "components", [])))
+    def compute(self, node: Node, data: Any) -> Any:
+        if node.kind == "name":
+            return data[node.name] if node.name in data else (functions.CONSTANTS | self.constants)[node.name]
+        if node.kind == "literal":
+            return node.value
+        if np.isscalar(known := self.memory.get(node.name)):
+            return known  # new rows get the fitted rows' mean(x)
+        values = [self.compute(child, data) for child in node.children if child.kind != "="]
+        if node.kind == "(":
+            return values[0]
+        if node.kind != "call":
+            # True is 1, as in R. NumPy would take the sum of two conditions for their `or`.
+            values = [1.0 * each if getattr(each, "dtype", None) == np.bool_ else each for each in values]
+            return _OPERATORS[node.kind, len(values)](*values)
+        pairs = [child.children for child in node.children if child.kind == "="]
+        keywords = {key.name: self.compute(value, data) for key, value in pairs}
+        if node.value in STATEFUL:
+            keywords["_state"] = self.memory.setdefault(node.name, {})
+        if np.isscalar(result := self.functions[node.value](*values, **keywords)):
+            self.memory[node.name] = result
+        return result

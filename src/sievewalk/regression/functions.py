@@ -2,17 +2,15 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from formulae.categorical import ENCODINGS
-from formulae.transforms import TRANSFORMS
 
 from sievewalk.errors import ModelError
+from sievewalk.regression.transforms import CONTRASTS, FACTORS, PLAIN, STATEFUL
 
-BUILT_IN = {"": TRANSFORMS["I"], "factor": TRANSFORMS["C"], **TRANSFORMS, **ENCODINGS}
-CONSTANTS = {"pi": np.pi, "np.pi": np.pi, **ENCODINGS}
+BUILT_IN: dict[str, Any] = {**PLAIN, **STATEFUL, **FACTORS, **CONTRASTS}
+CONSTANTS = {"pi": np.pi, "np.pi": np.pi, **CONTRASTS}
 # As R and Stata spell them.
 _ALIASES = {"ln": np.log, "ifelse": np.where}
 _PURE = ("where", "clip", "round", "mean", "median", "std", "var", "min", "max", "sum", "quantile")
@@ -34,18 +32,6 @@ def find(name: str, caller: Mapping[str, Any]) -> Any:
         if callable(function):
             return function
     raise ModelError(f"The formula calls {name}(), which is not defined. Use NumPy's names, such as log().")
-
-
-def nested(functions: Mapping[str, Any]) -> dict[str, Any]:
-    """A namespace in which `np.log` is found, but which holds no module and so can be pickled."""
-    namespace: dict[str, Any] = {}
-    for name, function in functions.items():
-        *path, last = name.split(".")
-        target = namespace
-        for part in path:
-            target = vars(target.setdefault(part, SimpleNamespace()))
-        target[last] = function
-    return namespace
 
 
 def not_portable(functions: Mapping[str, Any]) -> list[str]:
@@ -77,9 +63,6 @@ def _pack(value: Any) -> Any:
         return {"array": _pack(value.tolist())}
     if isinstance(value, dict):
         return {"items": _pack(list(value.items()))}
-    for name, transform in TRANSFORMS.items():
-        if type(value) is transform:
-            return {"transform": name, "items": _pack(list(vars(value).items()))}
     raise TypeError(value)
 
 
@@ -90,10 +73,4 @@ def unpack(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 def _unpack(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    if "array" in value:
-        return np.array(value["array"])
-    if "transform" not in value:
-        return unpack(value["items"])
-    transform = TRANSFORMS[value["transform"]]()
-    vars(transform).update(unpack(value["items"]))
-    return transform
+    return np.array(value["array"]) if "array" in value else unpack(value["items"])

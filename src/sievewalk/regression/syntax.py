@@ -1,111 +1,94 @@
-"""`formulae` does the parsing. The subclasses here mend the places where it would quietly fit another model."""
+"""A formula's text as a tree, by precedence climbing.
+
+Formula libraries hand what is inside a call to Python's `eval`. A formula may come from a file, so this grammar
+has only names, literals, operators and calls by name.
+"""
 
 import ast
 import re
-from typing import Any
+from collections import deque
+from typing import Any, NamedTuple
 
-import numpy as np
-from formulae import expr, parser, resolver, scanner, terms
-from formulae.terms import call_resolver
-
-# Where a formula's namespace keeps what its calls learnt from the fitted rows.
-MEMORY = "<memory>"
-_LITERAL = re.compile(r"""(?P<STRING>'[^']*'|"[^"]*")|(?P<NUMBER>(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?)""")
-
-
-class Scanner(scanner.Scanner):  # type: ignore[misc]
-    current: int
-
-    def scan_token(self) -> None:
-        """Python's literals and names, such as 1e3, "Côte d'Ivoire" and _id."""
-        if literal := _LITERAL.match(self.code, self.current):
-            self.current, text = literal.end(), literal.group()
-            self.add_token(literal.lastgroup, text[1:-1] if literal["STRING"] else ast.literal_eval(text))
-        elif self.peek() == "^":  # R's power
-            self.advance()
-            self.add_token("STAR_STAR")
-        elif self.peek() == "_":
-            self.identifier()
-        else:
-            super().scan_token()
+_TOKEN = re.compile(
+    r"""(?P<text>'[^']*'|"[^"]*")"""
+    r"|(?P<number>(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?:True|False|None)(?![\w.]))"
+    r"|(?P<name>`[^`]*`|\w[\w.]*)|\*\*|[<>=!]=|\S"
+)
+_LEVELS = ("~", "=", "|", "== != < <= > >=", "+ -", "* /", ":", "**")
+_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 
 
-class Parser(parser.Parser):  # type: ignore[misc]
-    def multiple_interaction(self) -> Any:
-        """Python's precedence, in which -x**2 is negative."""
-        if self.match(["PLUS", "MINUS"]):
-            return expr.Unary(self.previous(), self.multiple_interaction())
-        base = self.call()
-        if self.match(["STAR_STAR"]):
-            return expr.Binary(base, self.previous(), self.multiple_interaction())
-        return base
+class Node(NamedTuple):
+    """`kind` is an operator, a bracket, "name", "call" or "literal". `name` is the text in the fit's rows.
+
+    `value` is that of a literal, the name of a call's function, or the level in `choice['bus']`.
+    """
+
+    kind: str
+    name: str
+    children: tuple["Node", ...] = ()
+    value: Any = None
 
 
-class _Arithmetic(call_resolver.LazyOperator):  # type: ignore[misc]
-    def eval(self, data: Any, environment: Any) -> Any:
-        """True is 1, as in R. NumPy would take the sum of two conditions for their `or`."""
-        values = [argument.eval(data, environment) for argument in self.args]
-        return self.op(*(1.0 * each if getattr(each, "dtype", None) == np.bool_ else each for each in values))
+def parse(text: str) -> Node:
+    tokens = deque(map(_token, _TOKEN.finditer(text)))
+    tokens.append(Node("end", ""))
+    tree = _expression(tokens)
+    _expect(tokens, "end")
+    return tree
 
 
-class _Remembering(call_resolver.LazyCall):  # type: ignore[misc]
-    def eval(self, data: Any, environment: Any) -> Any:
-        """New rows get the fitted rows' mean(x), and the same knots and centres."""
-        memory, name = environment.namespace[MEMORY], str(self)
-        if np.isscalar(known := memory.get(name)):
-            return known
-        self.stateful_transform = known
-        value = super().eval(data, environment)
-        if self.stateful_transform or np.isscalar(value):
-            memory[name] = self.stateful_transform or value
-        return value
+def _token(match: re.Match[str]) -> Node:
+    text = match.group()
+    if match["name"]:
+        return Node("name", text.strip("`"))
+    if match["text"]:
+        return Node("literal", text, value=text[1:-1])
+    if match["number"]:
+        return Node("literal", str(value := ast.literal_eval(text)), value=value)
+    return Node("**" if text == "^" else text, text)
 
 
-class _CallResolver(call_resolver.CallResolver):  # type: ignore[misc]
-    def visitGroupingExpr(self, node: Any) -> Any:
-        """Parentheses stay in the term's name, as a call of the nameless identity."""
-        return call_resolver.LazyCall("", [node.expression.accept(self)], {})
-
-    def visitBinaryExpr(self, node: Any) -> Any:
-        operation = super().visitBinaryExpr(node)
-        return _Arithmetic(operation.op, *operation.args)
-
-    def visitCallExpr(self, node: Any) -> Any:
-        call = super().visitCallExpr(node)
-        return _Remembering(call.callee, call.args, call.kwargs)
+def _expression(tokens: deque[Node], lowest: int = 0) -> Node:
+    left = _operand(tokens)
+    while (level := _PRECEDENCE.get(tokens[0].kind, -1)) >= lowest:
+        symbol = tokens.popleft().kind
+        right = _expression(tokens, level + (symbol != "**"))
+        spaced = symbol if symbol in "=:" else f" {symbol} "
+        left = Node(symbol, left.name + spaced + right.name, (left, right))
+    return left
 
 
-class Call(terms.Call):  # type: ignore[misc]
-    """Compared by name, as the library's own comparison fails on nested calls."""
+def _operand(tokens: deque[Node]) -> Node:
+    token = _expect(tokens, "name", "literal", "+", "-", "(", "{")
+    if token.kind in ("+", "-"):
+        inner = _expression(tokens, _PRECEDENCE["**"])  # so that -x**2 is negative
+        return Node(token.kind, token.kind + inner.name, (inner,))
+    if token.kind in ("(", "{"):
+        inner, bracket = _expression(tokens), _expect(tokens, ")" if token.kind == "(" else "}")
+        return Node("(", f"({inner.name})", (inner,)) if bracket.kind == ")" else _call("I", [inner])
+    if token.kind != "name" or tokens[0].kind not in ("(", "["):
+        return token
+    if tokens.popleft().kind == "[":
+        level, _ = _expect(tokens, "name", "literal"), _expect(tokens, "]")
+        return Node("[", token.name, (token,), level.value if isinstance(level.value, str) else level.name)
+    arguments = []
+    while tokens[0].kind != ")":
+        arguments.append(_expression(tokens))
+        if tokens[0].kind != ")":
+            _expect(tokens, ",")
+    tokens.popleft()
+    return _call(token.name, arguments)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Call) and self.name == other.name
 
-    def __hash__(self) -> int:
-        return hash(self.name)
+def _call(function: str, arguments: list[Node]) -> Node:
+    arguments.sort(key=lambda each: each.kind == "=")
+    return Node(
+        "call", f"{function}({', '.join(each.name for each in arguments)})", tuple(arguments), function
+    )
 
 
-class Resolver(resolver.Resolver):  # type: ignore[misc]
-    """Resolves the common terms, and sets each added `(effects | factor)` aside in `groups`."""
-
-    def __init__(self, node: Any, groups: list[Any] | None = None) -> None:
-        super().__init__(node)
-        self.groups = groups
-
-    def visitCallExpr(self, node: Any) -> Any:
-        return terms.Term(Call(_CallResolver(node).resolve()))
-
-    def visitBinaryExpr(self, node: Any) -> Any:
-        kind = node.operator.kind
-        if kind == "PIPE":
-            if self.groups is None:
-                raise ValueError("a group term can only be added")
-            self.groups.append(node)
-            return terms.Model()
-        if kind == "PLUS":
-            return (terms.Model() + node.left.accept(self)) + node.right.accept(self)
-        if kind == "MINUS":
-            return (terms.Model() + node.left.accept(self)) - Resolver(node.right).resolve()
-        if kind == "STAR_STAR" and isinstance(Resolver(node.left).resolve(), terms.Term):
-            raise ValueError("a power of one term needs I()")
-        return resolver.Resolver.visitBinaryExpr(Resolver(node), node)
+def _expect(tokens: deque[Node], *kinds: str) -> Node:
+    if (token := tokens.popleft()).kind not in kinds:
+        raise ValueError("it ends too soon" if token.kind == "end" else f"{token.name!r} is out of place")
+    return token
