@@ -77,14 +77,14 @@ class Formula:
         self.text, self.uses = text, Uses()
         with self.reading():
             tree = parse(text)
-            self.response, self.right = tree.children if tree.kind == "~" else (tree, tree)
+            self.response, right = tree.children if tree.kind == "~" else (tree, tree)
             while self.response.kind == "(":
                 (self.response,) = self.response.children
             if tree.kind != "~" or self.response.kind not in ("name", "call", "["):
                 raise ValueError("the response must be one column, or one call such as I(a + b)")
-            if self.right.kind == "|":
+            if right.kind == "|":
                 raise ValueError("a group term needs parentheses")
-            self.uses.add(self.right)
+            self.uses.add(right)
             self.predictors, self.predictor_parts = self.uses.variables, list(self.uses.parts)
             self.uses.add(self.response)
         caller = caller or {}
@@ -93,6 +93,11 @@ class Formula:
         self.constants = {name: caller[name] for name in named if functions.is_constant(caller.get(name))}
         self.optional = named & {*self.constants, *functions.CONSTANTS}
         self.memory: dict[str, Any] = {}
+
+    @property
+    def right(self) -> Node:
+        """Not stored, as the tree of a long sum is too deep to pickle."""
+        return parse(self.text).children[1]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
