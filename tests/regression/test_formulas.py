@@ -1,5 +1,8 @@
 """Design matrices against patsy's and NumPy's, and the refusal of formulas and data that make no model."""
 
+import pickle
+import warnings
+
 import numpy as np
 import pandas as pd
 import patsy
@@ -126,6 +129,11 @@ def test_terms_mean_what_they_say(data, term, expected):
     assert np.allclose(columns_of(f"y ~ {term}", data).iloc[:, -1], expected(data))
 
 
+def test_a_long_formula_can_be_pickled():
+    formula = Formula("y ~ " + " + ".join(f"x{number}" for number in range(400)))
+    assert len(pickle.loads(pickle.dumps(formula)).predictors) == 400
+
+
 def test_nested_groups(data):
     design, _ = design_of("y ~ (1 | region / firm)", data)
     assert [grouping.name for grouping in design.groupings] == ["region", "region:firm"]
@@ -166,6 +174,20 @@ def test_an_unfinished_run_is_in_the_datas_units(data):
     with pytest.warns(sw.ConvergenceWarning) as caught:
         fit = sw.regress("y ~ x", data, draws=12, rng=1)
     assert len(caught) == 1 and list(fit) == ["Intercept", "x", "sigma"] and not fit.converged
+
+
+def test_a_run_leaves_the_warning_filters_to_other_threads(data, monkeypatch):
+    seen = []
+
+    def sample(*arguments, ess=4000, rng=None):
+        seen.append(list(warnings.filters))
+        return sw.sample(*arguments, ess=ess, rng=rng)
+
+    monkeypatch.setattr("sievewalk.regression.fitting.sample", sample)
+    sw.regress("y ~ x", data, ess=100, rng=1)  # imports may add filters
+    before = list(warnings.filters)
+    sw.regress("y ~ x", data, ess=100, rng=1)
+    assert seen[-1] == before
 
 
 @pytest.mark.parametrize(

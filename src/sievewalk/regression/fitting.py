@@ -87,8 +87,6 @@ def regress(
         return fit
 
     fit = _sample(posterior.model, translate, sample_options)
-    if not fit.converged:
-        warnings.warn(fit.verdict.message, ConvergenceWarning, stacklevel=2)
     defaults = posterior.coefficients.defaults
     if vague := [
         label for label, (_, width) in defaults.items() if fit[label].std() > _TELLING_WIDTH * width
@@ -120,13 +118,14 @@ def _sample(
     target = float(ess) if options.get("draws") is None else None
     for margin in _ESS_MARGINS:
         try:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                raw = sample(model, ess=margin * float(ess), **options)
+            raw = sample(model, ess=margin * float(ess), **options)
         except BaseException as error:
             if (so_far := getattr(error, "fit", None)) is not None:
                 error.fit = translate(so_far, target)  # type: ignore[attr-defined]
             raise
         fit = translate(raw, target)
         if fit.converged or target is None:
+            if raw.converged and not fit.converged:  # otherwise `sample` has warned
+                warnings.warn(fit.verdict.message, ConvergenceWarning, stacklevel=3)
             return fit
     raise ConvergenceError(f"{fit.verdict.message} The draws so far are in this error's .fit.", fit)
