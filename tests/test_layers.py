@@ -11,7 +11,7 @@ PACKAGE = Path(sievewalk.__file__).parent
 LAYERS = [
     {"errors", "forks"},
     {"graph"},
-    {"distributions"},
+    {"distributions", "numerics"},
     {"trace"},
     {"native"},
     {"model", "kernel", "supports", "callback", "slips"},

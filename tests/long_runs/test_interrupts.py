@@ -6,7 +6,7 @@ import pytest
 from long_runs.models import WALK, assert_begins, assert_same, median, untraceable
 
 import sievewalk as sw
-from sievewalk.run import monitor
+from sievewalk.run import drawing, monitor
 from sievewalk.run.workers import Workers
 
 SHORT = WALK | {"warmup": 20, "draws": 100}
@@ -68,6 +68,19 @@ def test_a_run_in_short_turns_of_max_time_gets_to_its_end(monkeypatch, slices_of
     assert_same(fit, whole)
     assert_begins(partial[1], whole)
     assert_begins(partial[0], partial[1])
+
+
+def test_the_time_limit_does_not_undo_a_verdict(monkeypatch):
+    clock, judge = SimpleNamespace(monotonic=lambda: 0), drawing.judge
+
+    def judge_slowly(*draws, **options):
+        verdict = judge(*draws, **options)
+        clock.monotonic = lambda: 100 * verdict.converged
+        return verdict
+
+    monkeypatch.setattr(monitor, "time", clock)
+    monkeypatch.setattr(drawing, "judge", judge_slowly)
+    assert sw.sample(median(), max_time=1, rng=1).converged
 
 
 def test_an_interrupt_does_not_wait_for_long_native_work():

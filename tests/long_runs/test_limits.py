@@ -8,7 +8,7 @@ import pytest
 from long_runs.models import WALK, assert_same, median
 
 import sievewalk as sw
-from sievewalk.run import limits
+from sievewalk.run import drawing, limits
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +71,17 @@ def test_draws_that_outgrow_memory_stay_within_reach(monkeypatch):
     monkeypatch.setattr(limits, "memory", lambda: 2e7)
     with pytest.raises(sw.ModelError, match="draws would take") as caught:
         sw.sample(median(), [sw.RandomWalk()], ess=1_000_000, thin=1, warmup=200, rng=1, threads=1)
+    assert_same(caught.value.fit, sw.sample(median(), **WALK | {"draws": caught.value.fit.shape[1]}))
+
+
+def test_memory_that_runs_out_unforeseen_keeps_the_draws(monkeypatch):
+    allocate = drawing.Drawing._allocate
+    monkeypatch.setattr(
+        drawing.Drawing, "_allocate", lambda self, rows: allocate(self, rows if rows < 999 else 2**40)
+    )
+    monkeypatch.setattr(limits, "memory", lambda: np.inf)
+    with pytest.raises(sw.ModelError, match=r"Memory ran out .* thin") as caught:
+        sw.sample(median(), [sw.RandomWalk()], ess=5000, thin=1, warmup=200, rng=1)
     assert_same(caught.value.fit, sw.sample(median(), **WALK | {"draws": caught.value.fit.shape[1]}))
 
 

@@ -4,8 +4,11 @@ Each comparison allows 6 standard errors at the effective size that the run prom
 the hundred or so for under 1 seed in a million.
 """
 
+import re
+
 import numpy as np
 import pytest
+from running import run
 from scipy import linalg, special, stats
 
 import sievewalk as sw
@@ -282,3 +285,28 @@ def test_a_chain_caught_where_the_kernel_overflows_names_the_parameter():
         sw.sample(
             model, [sw.RandomWalk(covariance=np.eye(2), scale=5)], init={"a": 1e-150, "b": 1e-150}, rng=1
         )
+
+
+@pytest.mark.parametrize("frozen_at", [0, 1])
+def test_an_integer_that_is_only_trapped_is_not_called_certain(frozen_at):
+    """Both values are equally probable. Each fixes `x` where the other is all but impossible."""
+    model = sw.Model(lambda m, x: normal(x, 0, np.where(m == 1, 1, 1e-6)), m=sw.Integer(0, 1), x=sw.Real(3))
+    init = {"m": frozen_at, "x": 1e-6 + frozen_at}
+    with pytest.raises(sw.ConvergenceError, match=f"no chain reached m = {1 - frozen_at}"):
+        sw.sample(model, [sw.Gibbs("m"), sw.Slice("x")], init=init, rng=1)
+
+
+def test_labels_that_are_certain_pass():
+    y = np.random.default_rng(8).normal(np.repeat([-6, 6], 100))
+    model = sw.Model(
+        lambda z, m: normal(y, m[z]) + normal(m, 0, 10), z=sw.Integer(0, 1, 200), m=sw.Ordered(2)
+    )
+    assert np.all(sw.sample(model, rng=1)["z"] == (y > 0))
+
+
+def test_every_hamiltonian_path_into_nan_is_counted():
+    model = sw.Model(lambda x: np.sum(np.log(np.sqrt(x)) / 4 - x), x=sw.Real(2))
+    fit = run(model, sw.HMC())
+    counted = sum(map(float, re.findall(r"([\d.]+)% (?:divergent|rejected at a boundary)", fit.plan[0])))
+    assert fit.details["nan_count"] > 100
+    assert counted + 0.01 >= 100 * fit.details["nan_count"] / 16_000

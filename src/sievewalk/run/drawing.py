@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from sievewalk.errors import ConvergenceError
 from sievewalk.graph import Array
 from sievewalk.results.diagnostics import Verdict, judge
 from sievewalk.results.fit import Fit
+from sievewalk.run.certainty import unvisited_value
 from sievewalk.run.chains import Chains
 from sievewalk.run.health import inspect, worst_mixing
 from sievewalk.run.limits import require_memory
@@ -63,6 +64,7 @@ class Drawing:
     def exactly(self, count: int) -> Fit:
         self.chains.run.monitor.begin("Sampling", count * self.thin)
         self.extend(count)
+        self.chains.run.monitor.lift_limit()
         inspect(self.chains, thoroughly=True)
         return self.fit(self._verdict(None))
 
@@ -86,6 +88,7 @@ class Drawing:
             if quick >= self._margin * ess or quick == 0:
                 verdict = self._verdict(ess)
                 if verdict.converged:
+                    self.chains.run.monitor.lift_limit()
                     inspect(self.chains, thoroughly=True)
                     return self.fit(verdict)
                 reached = min(quick, verdict.least_ess)
@@ -132,7 +135,7 @@ class Drawing:
         )
 
     def _verdict(self, ess: float | None) -> Verdict:
-        # An integer whose every value is weighed in each sweep may rightly be certain.
+        # An integer whose every value is weighed in each sweep may rightly be certain, which `_doubts` checks.
         weighed = {
             name for move in self.chains.moves if isinstance(move, Enumeration) for name in move.block.names
         }
@@ -142,13 +145,23 @@ class Drawing:
             if name not in weighed or np.ptp(each, (0, 1)).any()
         }
         verdict = judge(moving or self.draws, self._labels, ess=ess)
-        for move, rates in zip(self.chains.moves, self.chains.rates(), strict=True):
-            if verdict.converged and (doubt := move.doubt(rates)):
-                doubted = dataclasses.replace(verdict, converged=False, message=f"Not converged: {doubt}")
-                if ess is None:
-                    return doubted
-                raise ConvergenceError(doubted.message, self.fit(doubted))  # more draws would not help
+        if verdict.converged and (doubt := next(self._doubts(), None)):
+            verdict = dataclasses.replace(verdict, converged=False, message=f"Not converged: {doubt}")
+            if ess is not None:
+                raise ConvergenceError(verdict.message, self.fit(verdict))  # more draws would not help
         return verdict
+
+    def _doubts(self) -> Iterator[str]:
+        """Reasons to distrust chains that agree."""
+        chains = self.chains
+        yield from filter(
+            None, (move.doubt(own) for move, own in zip(chains.moves, chains.rates(), strict=True))
+        )
+        if value := unvisited_value(chains.run.evaluator, chains.points, self.draws):
+            yield (
+                f"no chain reached {value}, which may well have mass once the other parameters are fitted to "
+                "it. Sum the integer out of the kernel, or move it with them in one Metropolis step."
+            )
 
     def fit(self, verdict: Verdict | None = None) -> Fit:
         plan: list[str] = []

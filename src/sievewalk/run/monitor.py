@@ -50,6 +50,10 @@ class Monitor:
         """Replaying a checkpoint does not count towards `max_time`, or a run in short turns would stall."""
         self._started = time.monotonic()
 
+    def lift_limit(self) -> None:
+        """The last checks of finished draws are brief, and must not cost the user those draws."""
+        self._max_time = None
+
     def wait(
         self, tasks: Collection[futures.Future[Result]], patience: float = float("inf")
     ) -> list[futures.Future[Result]]:

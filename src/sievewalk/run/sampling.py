@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
-from sievewalk.errors import ConvergenceError, ConvergenceWarning
+from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
 from sievewalk.graph.random import Seed
 from sievewalk.model import Model
 from sievewalk.results.atomic import FilePath
@@ -32,6 +32,7 @@ from sievewalk.steps.posterior import Posterior
 
 _CHAINS, _CHAINS_IN_PYTHON = 16, 4
 _VERIFIED_STARTS = 4
+_KEPT = " The draws so far are in this error's .fit."
 
 
 def sample(
@@ -166,10 +167,18 @@ def _keeping_draws(drawings: list[Drawing], max_time: float | None) -> Iterator[
         yield
     except OutOfTimeError:
         fit = so_far()
-        state = "The draws so far are in this error's .fit." if fit else "No draws had been kept yet."
+        state = _KEPT if fit else " No draws had been kept yet."
         raise ConvergenceError(
-            f"The run reached max_time ({max_time:g} s). {state} Allow more time, or ask for less.", fit
+            f"The run reached max_time ({max_time:g} s).{state} Allow more time, or ask for less.", fit
         ) from None
+    except MemoryError as error:
+        fit = so_far()
+        refusal = ModelError(
+            f"Memory ran out ({error}). Ask for fewer draws with a larger thin, or leave out latent variables "
+            f"with keep.{_KEPT * bool(fit)}"
+        )
+        vars(refusal)["fit"] = fit
+        raise refusal from None
     except BaseException as error:
         if getattr(error, "fit", None) is None:
             vars(error)["fit"] = fit = so_far()

@@ -53,7 +53,9 @@ class Surface(ABC):
             values, slopes, size = self.values(points), np.zeros(points.shape), points.shape[1]
             if (valid := np.isfinite(values)).any():
                 here = points[valid]
-                moved = here + np.maximum(_DIFFERENCE_STEP * scales, 4 * np.spacing(abs(here)))
+                moved = here + np.maximum(
+                    _DIFFERENCE_STEP * np.broadcast_to(scales, points.shape)[valid], 4 * np.spacing(abs(here))
+                )
                 trials = np.where(np.eye(size, dtype=bool), moved[:, None], here[:, None])
                 beside = self.values(trials.reshape(-1, size)).reshape(here.shape)
                 slopes[valid] = (beside - values[valid, None]) / (moved - here)

@@ -85,6 +85,9 @@ class Hamiltonian(Move):
         def leapfrog(counter: Node, state: tuple[Node, Node]) -> tuple[Node, Node]:
             shift, momentum = state
             slope = block.gradient(chain.position, start + stretch(factor, shift))
+            slope = ops.where(
+                ops.isnan(slope), 0.0, slope
+            )  # so that a path can cross where the density is zero
             momentum = momentum + size * stretch(factor, slope, transposed=True)
             return shift + size * momentum, momentum
 
@@ -94,10 +97,11 @@ class Hamiltonian(Move):
         end = start + stretch(factor, shift - 0.5 * size * final)
         gain = 0.5 * arrays.total((final - initial) * (final + initial), -1)
         accepted, log_ratio = chain.metropolis(block, end, -gain)
-        walled = ops.equal(log_ratio, -np.inf) & (gain < _DIVERGENT_ENERGY)
+        # NaN at the end of a sound path is zero density. A path that is itself NaN has diverged.
+        walled = ~(log_ratio > -np.inf) & (gain < _DIVERGENT_ENERGY)
         return {
             "accepted": accepted,
-            "divergent": (log_ratio < -_DIVERGENT_ENERGY) & ~walled,
+            "divergent": ~(log_ratio > -_DIVERGENT_ENERGY) & ~walled,
             "walled": walled,
         }
 
@@ -143,7 +147,8 @@ class Hamiltonian(Move):
     def remarks(self, rates: Rates) -> list[str]:
         metric = f"{'dense' if self.shape.is_dense else 'diagonal'} metric"
         steps = f"up to {self.settings['steps'][0]:.0f} steps of {np.median(self.settings['size']):.2g}"
-        return [metric, steps, f"{rates['divergent'].mean():.2%} divergent"]
+        walled = [f"{share:.2%} rejected at a boundary"] if (share := rates["walled"].mean()) else []
+        return [metric, steps, f"{rates['divergent'].mean():.2%} divergent", *walled]
 
     @property
     def work(self) -> float:

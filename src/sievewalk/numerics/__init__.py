@@ -1,0 +1,1 @@
+"""Numerical methods on plain arrays, which know nothing of models or chains."""
