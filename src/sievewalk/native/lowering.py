@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sievewalk.graph import Node, Shape, loops, ops
+from sievewalk.graph.node import COPY_LIMIT_BYTES, without_repeats
 from sievewalk.native import tiles, triangular, whole_arrays
 from sievewalk.native.assembly import Block, Position, Value
 from sievewalk.native.batching import batches
@@ -53,6 +54,14 @@ def _aligned(index: Index, shape: Shape) -> tuple[Position, ...]:
         return ()
     trailing = index[len(index) - len(shape) :]
     return tuple(position if length > 1 else 0 for position, length in zip(trailing, shape, strict=True))
+
+
+def _stays_within(index: Node, length: int) -> bool:
+    """Large data are borrowed, not copied, so the user may change them while the code runs."""
+    if not index.is_constant:
+        return False
+    data = without_repeats(index.value)
+    return bool(data.nbytes <= COPY_LIMIT_BYTES and data.min() >= 0 and data.max() < length)
 
 
 def _siblings(node: Node, index: tuple[Position, ...]) -> list[tuple[Position, ...]]:
@@ -278,7 +287,7 @@ class Scope:
             value = self.entry(each, _aligned(index, each.shape))
             if value.is_literal and value.uniform:
                 positions.append(min(max(int(value.text), 0), length - 1))
-            elif each.is_constant and each.value.min() >= 0 and each.value.max() < length:
+            elif _stays_within(each, length):
                 positions.append(value)
             else:  # whatever a chain computes, it stays within the array
                 raised = self.code.intrinsic("smax", value, self.code.literal(0))

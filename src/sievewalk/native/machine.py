@@ -3,15 +3,15 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from sievewalk import forks
+from sievewalk.native import stacks
 
-ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+ENTRY_POINT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 # Optimised code is about five times as fast, and takes three times as long to compile. A long function that
 # runs straight through does without.
 _MOST_LINES_TO_OPTIMISE, _MOST_LOOPING_LINES_TO_OPTIMISE = 12_000, 150_000
@@ -96,11 +96,9 @@ class Executable:
         if source.text.count("\n") < _MOST_UNWATCHED_LINES:
             self._engine.finalize_object()
         else:  # LLVM cannot be interrupted, but a wait for it can
-            pool = ThreadPoolExecutor(1)
-            finished = pool.submit(lambda: self._engine.finalize_object())
-            pool.shutdown(wait=False)
-            finished.result()
+            stacks.run_once(lambda: self._engine.finalize_object())
         self.address: int = self._engine.get_function_address(source.name)
+        self.frame_bytes: int | None = None  # of a program, once that has been measured
 
     def __del__(self) -> None:
         if hasattr(self, "_engine"):

@@ -1,7 +1,8 @@
 """LLVM text for a program, with its memory, or for a mathematical routine that programs call.
 
 A program's entry point is `run(addresses, count, callback)`. `addresses` lists the scratch memory, the inputs,
-the outputs and the constants. It runs `count` chains, one group of lanes after another.
+the outputs and the constants. It runs `count` chains, one group of lanes after another, and returns the bytes
+in its own stack frame.
 """
 
 import functools
@@ -106,8 +107,13 @@ class Module:
             for result, target in zip(scope.run(outputs), targets, strict=True):
                 scope.copy(result, target)
         code.cut_long_blocks(always)
-        code.root.lines += ["br label %finish", "finish:", "ret void"]
-        return self.source("run", "void", "ptr %addresses, i64 %count, ptr %callback")
+        code.root.lines += ["br label %finish", "finish:"]
+        top, bottom = (
+            code.convert("ptrtoint", code.call(f"llvm.{name}.p0", bytes, True), int)
+            for name in ("addressofreturnaddress", "stacksave")
+        )
+        code.root.lines.append(f"ret {code.typed(code.binary('sub', top, bottom))}")
+        return self.source("run", "i64", "ptr %addresses, i64 %count, ptr %callback")
 
     def _address(self, number: int) -> Value:
         slot = self.code.advance(Value("%addresses", bytes, True, self.code.root), "ptr", number)

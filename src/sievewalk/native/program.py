@@ -2,13 +2,13 @@
 
 import ctypes
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sievewalk.graph import Array, Node, Shape
-from sievewalk.native import machine
+from sievewalk.native import machine, stacks
 from sievewalk.native.module import Module
 from sievewalk.native.storage import CACHE_LINE_ENTRIES
 
@@ -41,6 +41,8 @@ class Program:
         )
         self.executable = machine.compile_program(source, target)
         self.entry_point = machine.ENTRY_POINT(self.executable.address)  # which releases the GIL
+        # No line needs more of the stack than one copy of each of its three operands and its result.
+        self.most_frame_bytes = source.text.count("\n") * 4 * 8 * max(lanes, 2)
 
     def frame(self, count: int) -> "Frame":
         return Frame(self, count)
@@ -113,7 +115,23 @@ class Frame:
         self.outputs[number] = target
         self._addresses[1 + len(self.inputs) + number] = target.ctypes.data
 
+    def _frame_bytes(self) -> int:
+        """If it may be large, a run of no chains measures it."""
+        executable, most = self.program.executable, self.program.most_frame_bytes
+        if most <= stacks.LARGEST_DIRECT_FRAME:
+            return most
+        if executable.frame_bytes is None:
+            executable.frame_bytes = stacks.run_once(lambda: self._enter(None, 0), most)
+        return executable.frame_bytes
+
+    def _enter(self, answer: Callable[[int], None] | None, count: int) -> int:
+        callback = _CALLBACK(answer) if answer and self.program.callbacks else None
+        return int(self.program.entry_point(self._addresses, count, callback))
+
     def run(self) -> None:
+        if (frame_bytes := self._frame_bytes()) > stacks.LARGEST_DIRECT_FRAME:
+            stacks.run(lambda ask: self._enter(ask, self.count), self._call_back, frame_bytes)
+            return
         if not self.program.callbacks:
             self.program.entry_point(self._addresses, self.count, None)
             return
@@ -127,7 +145,7 @@ class Frame:
             except BaseException as error:
                 unfinished[:] = [error]
 
-        self.program.entry_point(self._addresses, self.count, _CALLBACK(answer))
+        self._enter(answer, self.count)
         if unfinished:
             raise unfinished.pop()
 
