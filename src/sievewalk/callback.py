@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from types import ModuleType
 from typing import Any
 
@@ -21,9 +22,17 @@ from sievewalk.slips import as_number
 # Handing a batch to other processes takes about a millisecond, and starting them about a second.
 SLOW_BATCH_SECONDS = 0.004
 PATIENCE_SECONDS = 0.5
+_SECONDS_AWAY = 0.1  # the longest wait for them in one go, as a waiting thread cannot be broken into
 _registry_lock = forks.new_lock()
 _callers: "weakref.WeakSet[Caller]" = weakref.WeakSet()
 _in_worker: "Caller | None" = None
+# A kernel may catch the exception that breaks into it, so these threads are also refused further calls.
+overdue_threads: set[int] = set()
+forks.in_child(overdue_threads.clear)
+
+
+class OutOfTimeError(BaseException):
+    """The run has reached `max_time`. Like an interrupt, it must pass any `except Exception`."""
 
 
 class Caller:
@@ -48,6 +57,8 @@ class Caller:
 
     def at(self, *point: Array) -> float:
         """The value at one point. The function gets copies, since it may write to its arguments."""
+        if overdue_threads and threading.get_ident() in overdue_threads:
+            raise OutOfTimeError
         with self._lock, np.errstate(all="ignore"):
             return as_number(
                 self.function(**{name: each.copy() for name, each in zip(self.names, point, strict=True)})
@@ -127,6 +138,8 @@ class _Workers:
         shares = np.array_split(np.arange(len(batches[0])), min(self._count, len(batches[0])))
         try:
             futures = [self._pool.submit(_evaluate, *(batch[share] for batch in batches)) for share in shares]
+            while wait(futures, _SECONDS_AWAY).not_done:
+                pass
             results = [future.result() for future in futures]
         except BaseException as error:
             self._is_ready = False

@@ -91,7 +91,7 @@ def sample(
 
     drawings: list[Drawing] = []
     with closing(monitor), _keeping_draws(drawings, max_time), ExitStack() as stack:
-        posterior = Posterior(model.snapshot())
+        posterior = Posterior(monitor.within_limit(model.snapshot))
         kernel, (assigned, left) = posterior.kernel, assign(posterior, steps)
         kernel.caller.may_spread &= threads != 1 and executor is None
         chains = chains or (_CHAINS if kernel.compiled else _CHAINS_IN_PYTHON)

@@ -35,7 +35,9 @@ class Workers:
         return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
     def run(self, tasks: Sequence[Callable[[], Result]], work: float) -> list[Result]:
-        if work < _LEAST_SHARED_WORK or self._calls_python:
+        if self._calls_python:
+            return [self._monitor.within_limit(task) for task in tasks]
+        if work < _LEAST_SHARED_WORK:
             return [task() for task in tasks]
         own = int(work < _MOST_UNWATCHED_WORK)
         self._interrupted = True
