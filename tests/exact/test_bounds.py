@@ -1,19 +1,22 @@
 """Bounds must hold the compiled value, NumPy's value and the exact one, on seeded random boxes."""
 
+import itertools
+
 import mpmath
 import numpy as np
 import pytest
 from scipy import special
 
-from sievewalk.exact.bounds.enclosure import RULES
+from sievewalk.exact.bounds.enclosure import RULES, Enclosure
 from sievewalk.exact.bounds.functions import MONOTONE
+from sievewalk.exact.bounds.intervals import Bounds
 from sievewalk.exact.cells import Prover
 from sievewalk.exact.gamma_ratios import as_gamma_ratios
 from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.region import Region
 from sievewalk.exact.restate import restated
 from sievewalk.exact.target import Target
-from sievewalk.graph import arrays, constant, linear_algebra, loops, ops
+from sievewalk.graph import arrays, constant, linear_algebra, loops, ops, variable
 from sievewalk.graph.values import evaluate
 from sievewalk.model import Model
 from sievewalk.native.program import Program
@@ -143,6 +146,76 @@ def test_op_holds_its_exact_values(op):
         for point, least, most in zip(points, *prover.at(points), strict=True):
             exact = (EXACT.get(op) or getattr(mp, op))(*map(mp.mpf, point))
             assert (least, most) == (-np.inf, np.inf) or mp.mpf(least) <= exact <= mp.mpf(most), point
+
+
+EDGES = [
+    0.0,
+    5e-324,
+    1e-300,
+    0.5,
+    1 - 2**-53,
+    1,
+    1.5,
+    np.pi / 2,
+    2,
+    3,
+    3 + 2**-51,
+    170.5,
+    800,
+    2.0**53,
+    1e308,
+    np.inf,
+]
+EDGES = np.array([*(-each for each in EDGES[::-1]), *EDGES])
+AT_EDGES = {op: (count, lambda *args, op=op: ops.apply(op, *args)) for op, count in ARITIES.items()} | {
+    "comparisons": (2, lambda x, y: (x < y) + 2 * (x <= y) + 4 * ops.equal(x, y)),
+    "where": (3, lambda x, y, z: ops.where(x < 1, y, z)),
+    "to_int": (1, lambda x: ops.cast(x, int)),
+    "square": (1, ops.square),
+    "index": (3, lambda x, y, z: arrays.stack([x, y, constant(2.0)])[ops.cast(z, int)]),
+    **{
+        f"reduce {kind}": (3, lambda *args, kind=kind: arrays.reduce(kind, arrays.stack(args)))
+        for kind in ("add", "multiply", "maximum", "add_logs")
+    },
+}
+del AT_EDGES["fma"]  # bounded as NumPy's two steps, whose product may overflow or underflow
+
+
+@pytest.mark.parametrize("name", AT_EDGES)
+def test_op_holds_at_poles_infinite_ends_and_nan(name):
+    """Intervals run from one awkward number to another, and some may be NaN as well, or only that."""
+    (arity, build), rng, count = AT_EDGES[name], np.random.default_rng(10), 6000
+    first = rng.integers(len(EDGES), size=(arity, count))
+    last = np.minimum(first + rng.choice([0, 1, 2, 5, 20], first.shape), len(EDGES) - 1)
+    low, high, points = EDGES[first], EDGES[last], EDGES[rng.integers(first, last + 1)]
+    with np.errstate(all="ignore"):
+        inside = low + rng.random(low.shape) * (high - low)
+    points = np.where(np.isfinite(inside) & (inside != 0) & (rng.random(low.shape) < 0.3), inside, points)
+    nan, empty = (chance := rng.random(low.shape)) < 0.15, chance < 0.03
+    points[chance < 0.08], low[empty], high[empty] = np.nan, np.inf, -np.inf
+    inputs = [variable() for _ in range(arity)]
+    node = ops.cast(build(*inputs), float)
+    given = itertools.starmap(Bounds, zip(low[:, None], high[:, None], nan[:, None], strict=True))
+    least, most, may_be_nan = Enclosure(inputs, [node])(*given)[0][:3]
+    values = Program(inputs, [node])(*points)[0]
+    holds = np.where(np.isnan(values), may_be_nan, (least <= values) & (values <= most))[0]
+    at = np.argmin(holds)
+    assert holds[at], str(
+        [(~holds).sum(), *(each[..., at].tolist() for each in (low, high, points, values, least, most))]
+    )
+
+
+@pytest.mark.parametrize("op", ["psi", "gamma", "gammaln"])
+def test_gamma_functions_are_bounded_between_their_poles(op):
+    inputs, node, prover = prover_of(lambda x: ops.apply(op, x), 1)
+    rng, shape = np.random.default_rng(11), (5000, 1)
+    low = -rng.geometric(0.03, shape) + rng.choice([-1, 1], shape) * 10 ** rng.uniform(-13, -0.2, shape)
+    high = low + 10 ** rng.uniform(-16, 0, shape)
+    points = rng.uniform(low, high).clip(low, high)
+    least, most = assert_holds(
+        prover, low, np.nextafter(high, 1), points, Program(inputs, [node])(*points.T)[0]
+    )
+    assert np.mean(np.isfinite(most - least)) > 0.7
 
 
 def random_expression(rng, leaves, steps):

@@ -206,6 +206,83 @@ def test_kernel_that_doubles_cannot_serve_is_refused(kernel, support, message):
         sw.RejectionSampler(kernel, support)
 
 
+@pytest.mark.parametrize(
+    "kernel", [lambda x: -abs(special.psi(x)), lambda x: -abs(special.gamma(x)), lambda x: -abs(np.tan(x))]
+)
+def test_mass_between_the_poles_of_an_inner_function_is_drawn(kernel):
+    x = np.linspace(-3, 4, 700_001)
+    areas = integrate.cumulative_trapezoid(np.nan_to_num(np.exp(kernel(x))), x, initial=0)
+    sampler = sw.RejectionSampler(kernel, sw.Interval(-3, 4))
+    assert sampler.log_normalizer[0] <= np.log(areas[-1]) <= sampler.log_normalizer[1]
+    assert (
+        stats.kstest(sampler.rvs(100_000, rng=1), lambda at: np.interp(at, x, areas / areas[-1])).pvalue
+        > ALARM
+    )
+
+
+@pytest.mark.parametrize(
+    "kernel, support, message",
+    [
+        (lambda x: -abs(special.beta(x, 0.5)), sw.Interval(-3, 4), "beta of a negative"),
+        (lambda x: -abs(special.beta(x + 2, 0.5)) - x * x / 50, sw.Real(), "beta of a negative"),
+        (lambda x: -abs(special.kv(x, 1.0)) - 1 / abs(x), sw.Interval(-3, 4), "kv of a negative"),
+        (lambda x: np.where(x > 0, -1 / x, x + 1e20 - 1e20), sw.Interval(-3, 4), "lost in rounding"),
+        (lambda x: np.where(abs(x - 50) < 1, x + 1e20 - 1e20, -x * x), sw.Real(), "lost in rounding"),
+    ],
+)
+def test_stretch_without_bounds_is_not_left_out(kernel, support, message):
+    with pytest.raises(sw.EnvelopeError, match=message):
+        sw.RejectionSampler(kernel, support)
+
+
+@pytest.mark.parametrize(
+    "kernel, support",
+    [
+        (lambda x: np.logaddexp(-x @ x / 2, -300.0), sw.Real(2)),
+        (lambda x: np.maximum(-x @ x / 2, -1500.0), sw.Real(3)),
+        (lambda x: np.log(np.exp(-x.sum()) + 1e-300), sw.Positive(2)),
+        (lambda x: np.where((x[0] > 20) & (x[1] > 20), -300.0, -x @ x), sw.Real(2)),
+        (lambda x: np.logaddexp(-x @ x, -300 - (x[1] - 40) ** 2), sw.Real(2)),
+        (lambda n: np.logaddexp(-n, -300.0), COUNTS),
+        (lambda n: np.logaddexp(-n.sum(), -300.0), sw.Integer(0, np.inf, 2)),
+    ],
+)
+def test_density_with_a_floor_is_refused(kernel, support):
+    with pytest.raises((sw.ImproperError, sw.EnvelopeError), match="improper"):
+        sw.RejectionSampler(kernel, support)
+
+
+def test_density_with_a_floor_is_refused_with_a_proposal():
+    with pytest.raises(sw.EnvelopeError, match="floor"):
+        sw.RejectionSampler(lambda x: np.logaddexp(-x @ x / 2, -300.0), sw.Real(2), proposal=stats.cauchy())
+
+
+def test_huge_negative_number_serves_for_zero_density():
+    low, high = sw.RejectionSampler(lambda x: np.maximum(-x @ x / 2, -1e10), sw.Real(2)).log_normalizer
+    assert low <= 2 * LOG_ROOT_TAU <= high
+
+
+@pytest.mark.parametrize("bins", [3, 200])
+@pytest.mark.parametrize(
+    "bin_of",
+    [
+        lambda x, edges: np.digitize(x, edges[1:-1]),
+        lambda x, edges: np.digitize(x, edges, right=True) - 1,
+        lambda x, edges: len(edges) - 1 - np.digitize(x, edges[::-1]),
+        lambda x, edges: np.searchsorted(edges, x) - 1,
+        lambda x, edges: np.sum(x > edges[1:]),
+        lambda x, edges: np.floor(x / edges[1]).astype(int),
+        lambda x, edges: int(x // edges[1]),
+    ],
+)
+def test_histogram(bin_of, bins):
+    edges, weights = np.arange(bins + 1) / 4, np.random.default_rng(1).dirichlet(np.ones(bins))
+    sampler = sw.RejectionSampler(lambda x: np.log(4 * weights)[bin_of(x, edges)], sw.Interval(0, edges[-1]))
+    assert sampler.certified and sampler.log_normalizer[0] <= 0 <= sampler.log_normalizer[1]
+    draws = sampler.rvs(50_000, rng=1)
+    assert stats.kstest(draws, lambda x: np.interp(x, edges, [0, *weights.cumsum()])).pvalue > ALARM
+
+
 def test_kernel_with_no_mass_is_refused():
     with pytest.raises(sw.ModelError, match="-inf or NaN throughout"):
         sw.RejectionSampler(lambda x: np.log(-1 - x * x))

@@ -13,6 +13,7 @@ from sievewalk.exact.blocks import HOPELESS
 from sievewalk.exact.boxes import TOLERANCE
 from sievewalk.exact.cells import Prover, cells_from, log_sum
 from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, omitted_share, require_mass, tails
+from sievewalk.exact.outskirts import share_outside
 from sievewalk.exact.proposal import Proposal, format_bound, refutation
 from sievewalk.exact.region import LARGEST, Region, halves
 from sievewalk.exact.restate import restated_entries
@@ -72,7 +73,7 @@ class _Search:
             sample = proposal.draw(256, np.random.default_rng(0)).reshape(256, -1)[:, : target.dimension]
             first, centre, last = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
             region = Region(target, centre, np.maximum((last - first) / 2, np.spacing(abs(centre))))
-        node = restated_entries(target)
+        self.kernel = node = restated_entries(target)
         self.prover = Prover(region, [node, node - target.flattened(_log_density(proposal))])
         self.best, self.witness = -math.inf, np.zeros(target.dimension)
         self.log_mass = -math.inf  # at least
@@ -173,6 +174,8 @@ def _started(proposal: Proposal) -> _Search:
         for path, tail in tails(search.prover, np.zeros(1), 0, None):
             if math.isfinite(search.rough_log_mass):
                 omitted_share(path, tail, search.rough_log_mass, search.target.names[0])
+    else:
+        share_outside(search.prover, [search.kernel], search.rough_log_mass)
     return search
 
 

@@ -109,7 +109,10 @@ class Surveyor(Protocol):
 
 def limits_of(bounds: Bounds, count: int) -> Limits:
     low = bounds.low if bounds.nan is NEVER else np.where(bounds.nan, -np.inf, bounds.low)
-    return Limits(*(np.broadcast_to(end[0], count) for end in (low, bounds.high)))
+    # An end that is itself NaN proves nothing, and must not pass for a box without mass.
+    return Limits(
+        *(np.broadcast_to(end[0], count) for end in (np.fmax(low, -np.inf), np.fmin(bounds.high, np.inf)))
+    )
 
 
 class Prover:

@@ -21,6 +21,8 @@ from sievewalk.supports import Box, Support
 # Bounds on a kernel of one number over intervals, given their lower and upper ends.
 Line = Callable[[Array, Array, Watcher | None], Limits]
 
+# The share of the mass that may lie beyond one end or within one pole, where doubles cannot reach it.
+MOST_OMITTED = 1e-6
 _BINADES_A_RUNG, _ZOOMS = 16, 4
 _NOISE = 1e-3  # the most doubt about a log-kernel that leaves a probe usable
 _NEGLIGIBLE = 100.0  # a log ratio of masses
@@ -105,11 +107,17 @@ def follow(line: Line, path: Path, log_total: float | None = None, through: floa
         ladder = _probe(line, path, rungs)
         clear = np.flatnonzero(ladder.clear)
         if not len(clear):
-            return Tail(ladder.points[-1], -math.inf if (ladder.most == -np.inf).all() else math.inf)
+            return Tail(float(ladder.points[-1]), -math.inf if (ladder.most == -np.inf).all() else math.inf)
         negligible = (ladder.least[clear].max() if log_total is None else log_total) - _NEGLIGIBLE
-        if (ladder.most[clear[-1] :] < negligible).all():
-            return Tail(ladder.points[clear[-1]])
-        return _beyond(line, path, ladder, int(clear[-1]), negligible)
+        last = int(clear[-1])
+        if not (ladder.most[last:] < negligible).all():
+            return _beyond(line, path, ladder, last, negligible)
+        # A floor may have no mass to speak of where the path stops, and all of it further out.
+        as_floor = ladder.most[last] + math.log(LARGEST) - math.log(ladder.distances[last])
+        suspect = path.outward and last == len(rungs) - 1 and as_floor > negligible
+        if suspect and (tail := _beyond(line, path, ladder, last, negligible)).diverges:
+            return tail
+        return Tail(float(ladder.points[last]))
 
 
 def _beyond(line: Line, path: Path, ladder: _Probes, rung: int, negligible: float) -> Tail:

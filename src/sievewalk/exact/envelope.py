@@ -2,25 +2,29 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sievewalk.errors import EnvelopeError, ModelError
-from sievewalk.exact.bounds.enclosure import Enclosure, Watcher
+from sievewalk.exact.bounds.enclosure import Enclosure, Watcher, lacks_rule
+from sievewalk.exact.bounds.intervals import Bounds
 from sievewalk.exact.cells import Cells, Limits, Prober, Prover, Surveyor, log_sum
-from sievewalk.exact.ends import Line, Path, Tail, follow, paths_to_ends, refuse_divergence
+from sievewalk.exact.ends import MOST_OMITTED, Line, Path, Tail, follow, paths_to_ends, refuse_divergence
 from sievewalk.exact.locate import locate
+from sievewalk.exact.outskirts import share_outside
 from sievewalk.exact.refine import refine_line, refine_space, weighted_gap
 from sievewalk.exact.region import Region
 from sievewalk.exact.restate import restated
 from sievewalk.exact.target import Target
-from sievewalk.graph import Array
+from sievewalk.graph import Array, Node
 from sievewalk.kernel import Kernel
 
 _MOST_DIMENSIONS, _MOST_PROBED_DIMENSIONS = 6, 3
-# The share of the mass that may lie beyond one end or within one pole, where doubles cannot reach it.
-_MOST_OMITTED, _MOST_ROUNDED_OFF = 1e-6, 1e-2
+_MOST_ROUNDED_OFF = 1e-2  # the share of the mass that a bounded density may have in its last few doubles
+# A stretch without bounds can pass for a point only if it is this short beside the bulk, or this many doubles long.
+_WIDEST_POLE, _DOUBLES_IN_A_POLE = 1e-3, 2**10
 _WIDEST_BRACKET = math.log(100)
 # The squeeze is the last to tighten. Without a good one, an envelope serves if this share of it is accepted.
 _LEAST_ACCEPTANCE = 2e-3
@@ -78,8 +82,8 @@ def proved_envelope(target: Target) -> Envelope:
     (centre, layouts, log_mass), nodes = locate(target, 1024), [restated(target)]
     for layout in layouts[:-1]:
         with contextlib.suppress(UnprovedError):
-            return _in_space(Prover(Region(target, centre, *layout), nodes), log_mass)
-    return _in_space(Prover(Region(target, centre, *layouts[-1]), nodes), log_mass)
+            return _in_space(Prover(Region(target, centre, *layout), nodes), log_mass, nodes)
+    return _in_space(Prover(Region(target, centre, *layouts[-1]), nodes), log_mass, nodes)
 
 
 @np.errstate(all="ignore")
@@ -117,7 +121,7 @@ def tails(surveyor: Surveyor, point: Array, axis: int, log_total: float | None) 
 
 def omitted_share(path: Path, tail: Tail, log_total: float, name: str) -> float:
     share = math.exp(min(tail.log_mass - log_total, 0.0)) if tail.log_mass > -math.inf else 0.0
-    if share <= (_MOST_ROUNDED_OFF if tail.harmless else _MOST_OMITTED):
+    if share <= (_MOST_ROUNDED_OFF if tail.harmless else MOST_OMITTED):
         return share
     amount = "its mass has not died out" if share > 0.5 else f"about {share:.1g} of its mass is still to come"
     raise EnvelopeError(
@@ -128,12 +132,44 @@ def omitted_share(path: Path, tail: Tail, log_total: float, name: str) -> float:
     )
 
 
-def _poles(surveyor: Surveyor, holes: Cells, ends: list[tuple[Path, Tail]], log_total: float) -> float:
+def _require_rules(surveyor: Surveyor, holes: Cells) -> None:
+    """A hole may be left out only where doubles fail, and never where the bounds do."""
+    places = holes.low / 2 + holes.high / 2
+
+    def watch(node: Node, bounds: Bounds) -> None:
+        if (unknown := lacks_rule(node, bounds)).any():
+            culprit = "a loop that long" if node.op == "item" else f"{node.op} of a negative number"
+            raise UnprovedError(
+                f"No envelope can be proved, because no bounds are known for {culprit}, as at "
+                f"{surveyor.region.target.describe(places[np.argmax(unknown)])}."
+            )
+
+    if isinstance(surveyor, Prover):
+        surveyor.at(places, watch)
+
+
+def _bulk_width(cells: Cells) -> float:
+    """Of the stretch that has all but a thousandth of the squeeze's mass on either side."""
+    totals = np.exp(cells.lower - cells.lower.max()).cumsum()
+    first, last = totals.searchsorted(totals[-1] * np.array([1e-3, 1 - 1e-3]))
+    return float(cells.high[last, 0] - cells.low[first, 0])
+
+
+def _poles(
+    surveyor: Surveyor, cells: Cells, holes: Cells, ends: list[tuple[Path, Tail]], log_total: float
+) -> float:
     """The share of mass in the holes that no end accounts for. Each must be a pole that dies out."""
-    region, name = surveyor.region, surveyor.region.target.names[0]
+    region, name, bulk = surveyor.region, surveyor.region.target.names[0], _bulk_width(cells)
+
+    def widest_at(point: float) -> float:
+        """How the kernel falls towards a point says nothing of a long stretch around it."""
+        return max(_WIDEST_POLE * bulk, _DOUBLES_IN_A_POLE * math.ulp(point))
+
     low, high, line = holes.low[:, 0], holes.high[:, 0], line_through(surveyor, np.zeros(1), 0)
     for path, tail in ends:
         inner = low < tail.wall if (path.sign > 0) == path.outward else high > tail.wall
+        if not path.outward:
+            inner |= np.maximum(high - path.end, path.end - low) > widest_at(path.end)
         low, high = low[inner], high[inner]
     share = 0.0
     for _ in range(_MOST_POLES):
@@ -146,6 +182,11 @@ def _poles(surveyor: Surveyor, holes: Cells, ends: list[tuple[Path, Tail]], log_
         if region.whole[0]:
             region.target.verify(low[:1, None])
             break
+        if high[run] - low[0] > widest_at(pole):
+            region.target.verify(np.array([[pole]]))
+            raise UnprovedError(
+                f"The kernel is lost in rounding, or has no bound, from {name} = {low[0]:.10g} to {high[run]:.10g}."
+            )
         walls = []
         for sign, room in ((-1.0, pole - float(region.low[0])), (1.0, float(region.high[0]) - pole)):
             nearest = max(float(high[run] - low[0]), 2 * float(np.spacing(abs(pole))))
@@ -154,7 +195,7 @@ def _poles(surveyor: Surveyor, holes: Cells, ends: list[tuple[Path, Tail]], log_
             refuse_divergence(tail, path, name)
             share += omitted_share(path, tail, log_total, name)
             walls.append(tail.wall)
-        rest = (low < walls[0]) | (high > walls[1])
+        rest = (low < max(walls[0], pole - widest_at(pole))) | (high > min(walls[1], pole + widest_at(pole)))
         low, high = low[rest], high[rest]
     raise UnprovedError(
         f"The kernel has no bound near {name} = {low[0]:.10g}, nor a pole there that dies out."
@@ -165,17 +206,19 @@ def _on_line(surveyor: Surveyor) -> Envelope:
     cells, holes = refine_line(surveyor)
     name, log_total = surveyor.region.target.names[0], log_sum(cells.lower)
     heaviest = (cells.low / 2 + cells.high / 2)[np.argmax(cells.lower)] if len(cells.low) else np.zeros(1)
+    if len(holes.low):
+        _require_rules(surveyor, holes)
     ends = tails(surveyor, heaviest, 0, log_total)
     if len(holes.low) and log_total == -math.inf:
         surveyor.region.target.verify((holes.low / 2 + holes.high / 2)[[len(holes.low) // 2]])
         raise UnprovedError(f"Rounding errors swamp the kernel, as at {name} = {holes.low[0, 0]:.10g}.")
-    omitted = _poles(surveyor, holes, ends, log_total) if len(holes.low) else 0.0
+    omitted = _poles(surveyor, cells, holes, ends, log_total) if len(holes.low) else 0.0
     if log_total > -math.inf:
         omitted += sum(omitted_share(path, tail, log_total, name) for path, tail in ends)
     return _finished(surveyor, cells, cells.gap, omitted)
 
 
-def _in_space(surveyor: Surveyor, guess: float) -> Envelope:
+def _in_space(surveyor: Surveyor, guess: float, nodes: Sequence[Node] = ()) -> Envelope:
     region, omitted = surveyor.region, 0.0
     centre = np.where(region.whole, np.floor(region.centre), region.centre)
     centre = np.clip(centre, region.low, region.high - region.whole)
@@ -185,7 +228,11 @@ def _in_space(surveyor: Surveyor, guess: float) -> Envelope:
         log_line = height + math.log(2 * region.scale[axis])
         omitted += sum(omitted_share(path, tail, log_line, name) for path, tail in ends[axis])
     cells = refine_space(surveyor, guess)
-    return _finished(surveyor, cells, weighted_gap(region, cells), omitted, guess)
+    envelope = _finished(surveyor, cells, weighted_gap(region, cells), omitted, guess)
+    if not isinstance(surveyor, Prover):
+        return envelope
+    low, high = envelope.log_normalizer
+    return envelope._replace(log_normalizer=(low, high + math.log1p(share_outside(surveyor, nodes, high))))
 
 
 def _finished(

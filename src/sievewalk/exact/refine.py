@@ -109,7 +109,7 @@ def weighted_gap(region: Region, cells: Cells) -> Array:
     return np.where(region.at_rim(cells.low, cells.high).any(1), cells.upper + _RIM_WEIGHT, cells.gap)
 
 
-def _best_halves(surveyor: Surveyor, parents: Cells, mass: float) -> Cells:
+def best_halves(surveyor: Surveyor, parents: Cells, mass: float) -> Cells:
     """Try a cut along every axis. Keep the one that gains most or, if none gains much, the longest side's."""
     count, dimension = parents.low.shape
     middle, length = surveyor.region.cuts(parents.low, parents.high)
@@ -132,7 +132,7 @@ def _cut(surveyor: Surveyor, parents: Cells, mass: float) -> Cells:
     """Trying every axis is costly with rows of data, and needless where a box is small and smooth."""
     middle, length = surveyor.region.cuts(parents.low, parents.high)
     plain = (surveyor.batch < _COSTLY_BATCH) & (parents.thickness < _SMOOTH) & parents.slopes.any(1)
-    parts = [] if plain.all() else [_best_halves(surveyor, parents.take(~plain), mass)]
+    parts = [] if plain.all() else [best_halves(surveyor, parents.take(~plain), mass)]
     if plain.any():
         low, high, axis = parents.low[plain], parents.high[plain], length[plain].argmax(1)
         parts.append(surveyor.cells(*halves(low, high, axis, middle[plain])))

@@ -25,6 +25,8 @@ _CAN_UNDERFLOW = frozenset(
     {"multiply", "divide", "power", "exp", "exp2", "expit", "ndtr", "erfc", "beta", "k0", "k1", "exp1"}
     | {"gammainc", "gammaincc", "betainc", "betaincc", "stdtr"}
 )
+# These have no rule for negative arguments.
+_PARTLY_KNOWN = frozenset({"betaln", "beta", "iv", "kv"})
 
 Watcher = Callable[[Node, Bounds], None]
 
@@ -198,6 +200,14 @@ def _inner_graph(node: Node) -> Enclosure | None:
         parts.append(rest[at] / matrix[at, at])
         rest = rest - matrix[:, at][:, None] * parts[-1]
     return Enclosure(args, [arrays.stack(parts)])
+
+
+def lacks_rule(node: Node, result: Bounds) -> Array:
+    """For each point, whether the node is unbounded there for want of a rule, and not through rounding."""
+    open_loop = node.op == "item" and node.args[0].op == "loop" and node.args[0].detail.masked
+    unknown = (result.low == -np.inf) & (result.high == np.inf) & (open_loop or node.op in _PARTLY_KNOWN)
+    found: Array = unknown.reshape(-1, unknown.shape[-1]).any(0)
+    return found
 
 
 def leaves_range(node: Node, result: Bounds) -> Array:

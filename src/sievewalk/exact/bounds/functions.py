@@ -14,6 +14,8 @@ from sievewalk.exact.bounds.intervals import (
     NEVER,
     Bounds,
     absolute,
+    add,
+    divide,
     ends,
     hull,
     known,
@@ -48,6 +50,10 @@ class Monotone:
     goes_on: bool = False  # whether it has values beyond its domains, of which nothing is known here
     extreme: Callable[..., Array] | None = None  # its value where SciPy's underflows or overflows too soon
     formula: Callable[..., Array] | None = None  # for an op that is no ufunc
+    least_shape: float = 0.0  # the first argument below which SciPy's routine is no longer monotone
+    fails_at_extremes: bool = (
+        False  # whether it may be NaN near the least or largest double, or underflow early
+    )
 
     def at(self, *args: Array) -> tuple[Array, Array]:
         """The routine's value, and its error beyond the relative one."""
@@ -70,7 +76,14 @@ class Monotone:
         corners = [self.at(*corner) for corner in itertools.product(*inside)]
         low = reduce(np.minimum, [value - slack for value, slack in corners])
         high = reduce(np.maximum, [value + slack for value, slack in corners])
+        if self.least_shape:
+            tiny = (inside[0][0] < self.least_shape) & (inside[0][-1] > 0)
+            low, high = np.where(tiny, np.nan, low), np.where(tiny, np.nan, high)
         unknown = np.isnan(low) | (strays if self.goes_on else NEVER)
+        for x in args if self.fails_at_extremes else ():
+            tiny = (x.low < 1e-300) & (x.high > 0)
+            unknown = unknown | tiny | (x.high > 1e300)
+            low, high = np.where(tiny & (low < 1e-300), 0.0, low), high + 1e-300 * tiny
         low, high = outward(low, high, error=self.error)[:2]
         result = Bounds(np.fmax(low, self.image[0]), np.fmin(high, self.image[1]), strays | unknown)
         if self.goes_on:
@@ -138,10 +151,26 @@ MONOTONE = {
         Monotone("ndtri", (_UNIT,), error=SPECIAL),
         Monotone("erfinv", (_SIGNED_UNIT,), error=SPECIAL),
         Monotone("erfcinv", ((0.0, 2.0),), error=SPECIAL),
-        *(Monotone(op, (_FROM_ZERO,), _FROM_ZERO, SPECIAL) for op in ("k0", "k1", "k0e", "k1e", "exp1")),
-        *(Monotone(op, (_FROM_ZERO,) * 2, error=INCOMPLETE) for op in ("gammainc", "gammaincc")),
-        *(Monotone(op, (_FROM_ZERO, _FROM_ZERO, _UNIT), _UNIT, INCOMPLETE) for op in ("betainc", "betaincc")),
-        Monotone("stdtr", (_POSITIVE, _ANY), _UNIT, INCOMPLETE),
+        *(
+            Monotone(op, (_FROM_ZERO,), _FROM_ZERO, SPECIAL, fails_at_extremes=True)
+            for op in ("k0", "k1", "k0e", "k1e", "exp1")
+        ),
+        *(
+            Monotone(
+                op,
+                (_FROM_ZERO,) * 2,
+                (0.0, 1 + INCOMPLETE),
+                INCOMPLETE,
+                least_shape=1e-300,
+                fails_at_extremes=True,
+            )
+            for op in ("gammainc", "gammaincc")
+        ),
+        *(
+            Monotone(op, (_FROM_ZERO, _FROM_ZERO, _UNIT), _UNIT, INCOMPLETE, fails_at_extremes=True)
+            for op in ("betainc", "betaincc")
+        ),
+        Monotone("stdtr", (_POSITIVE, _ANY), _UNIT, INCOMPLETE, least_shape=1e-15),
         Monotone(
             "betaln", (_FROM_ZERO,) * 2, scale=_log_gammas_in_betaln, goes_on=True, extreme=_small_betaln
         ),
@@ -154,7 +183,18 @@ MONOTONE = {
             formula=_log_rising,
         ),
         Monotone("i1", error=SPECIAL),
-        *(Monotone(op, (_FROM_ZERO,) * 2, _FROM_ZERO, INCOMPLETE, goes_on=True) for op in ("iv", "kv")),
+        *(
+            Monotone(
+                op,
+                (_FROM_ZERO,) * 2,
+                _FROM_ZERO,
+                INCOMPLETE,
+                goes_on=True,
+                least_shape=1e-300,
+                fails_at_extremes=True,
+            )
+            for op in ("iv", "kv")
+        ),
         # The rest are monotone only piece by piece, and `FUNCTIONS` finds the pieces.
         *(Monotone(op) for op in ("sin", "cos", "tan")),
         Monotone("cosh", image=_FROM_ONE),
@@ -204,10 +244,26 @@ def _hypot(a: Bounds, b: Bounds) -> Bounds:
     return select(a.nan | b.nan, unbounded(), MONOTONE["hypot"](absolute(a), absolute(b)))
 
 
+def _hiding_nan(op: str) -> Callable[[Bounds, Bounds], Bounds]:
+    """A pole in one argument hides a NaN in the other."""
+
+    def rule(a: Bounds, b: Bounds) -> Bounds:
+        result = MONOTONE[op](a, b)
+        result = result._replace(nan=result.nan | a.nan | b.nan | (a.high == np.inf) | (b.high == np.inf))
+        result = select((a.low > a.high) | (b.low > b.high), known(np.nan), result)
+        return select((a.nan & (b.low <= 0)) | (b.nan & (a.low <= 0)), unbounded(), result)
+
+    return rule
+
+
 def _valley(op: str, x: Bounds) -> Bounds:
     """The gamma function and its log fall to one minimum on the positive axis, and then rise."""
     bottom = np.clip(_GAMMA_VALLEY, x.low, x.high)
     return hull(MONOTONE[op](x), MONOTONE[op](Bounds(bottom, bottom)))
+
+
+def _half_turns(x: Bounds) -> Bounds:
+    return outward(math.pi * x.low, math.pi * x.high, error=2 * EPSILON)
 
 
 def _gammaln(x: Bounds) -> Bounds:
@@ -217,7 +273,7 @@ def _gammaln(x: Bounds) -> Bounds:
         return select(x.low == -np.inf, unbounded(), positive)
     # It is convex between poles, and by reflection at least log(pi / |sin(pi x)|) - gammaln(1 - x).
     left = Bounds(x.low, np.minimum(x.high, 0.0))
-    sine = absolute(FUNCTIONS["sin"](outward(math.pi * left.low, math.pi * left.high, error=2 * EPSILON)))
+    sine = absolute(FUNCTIONS["sin"](_half_turns(left)))
     mirrored = _valley("gammaln", outward(1 - left.high, 1 - left.low))
     low = np.log(math.pi / sine.high) - mirrored.high - SPECIAL * (abs(mirrored.high) + 1)
     high = np.where(np.ceil(left.low) <= left.high + 1e-300, np.inf, MONOTONE["gammaln"](left).high)
@@ -225,16 +281,42 @@ def _gammaln(x: Bounds) -> Bounds:
     return select(x.low >= 0, positive, select(x.high > 0, hull(positive, negative), negative))
 
 
-def _psi(x: Bounds) -> Bounds:
-    return select(x.low > 0, MONOTONE["psi"](x), unbounded())
+def _with_poles(
+    positive: Callable[[Bounds], Bounds], negative: Callable[[Bounds], Bounds]
+) -> Callable[[Bounds], Bounds]:
+    """For a function with a pole at every whole number from zero down."""
+
+    def rule(x: Bounds) -> Bounds:
+        if (x.low > 0).all():
+            return positive(x)
+        between = (np.ceil(x.low) > x.high) & (x.high < -1e-300)
+        return select(x.low > 0, positive(x), select(between, negative(x), unbounded()))
+
+    return rule
+
+
+def _negative_gamma(x: Bounds) -> Bounds:
+    """Its sign alternates from pole to pole. SciPy's routine underflows early."""
+    size = MONOTONE["exp"](_gammaln(x))
+    size = outward(np.where(size.low < 1e-280, 0.0, size.low), size.high + 1e-280, error=INCOMPLETE)
+    return select(np.floor(x.low) % 2 == 0, size, Bounds(-size.high, -size.low))
+
+
+def _negative_psi(x: Bounds) -> Bounds:
+    """By reflection, psi(1 - x) - pi cot(pi x)."""
+    angle = _half_turns(x)
+    sine, cosine = FUNCTIONS["sin"](angle), FUNCTIONS["cos"](angle)
+    cotangent = divide(cosine, sine)
+    pole = outward(-math.pi * cotangent.high, -math.pi * cotangent.low, error=ELEMENTARY)
+    return add(MONOTONE["psi"](outward(1 - x.high, 1 - x.low)), pole)
 
 
 def _power(base: Bounds, exponent: Bounds) -> Bounds:
-    result = MONOTONE["power"](base, exponent)
+    result = MONOTONE["power"](Bounds(base.low + 0.0, base.high + 0.0), exponent)  # without minus zero
     if (base.low <= 0).any():
         # A negative base has whole powers only. Minus zero and minus infinity have them all.
         size = MONOTONE["power"](absolute(Bounds(base.low, np.minimum(base.high, 0.0))), exponent)
-        single, parity = exponent.low == exponent.high, exponent.low % 2
+        single, parity = exponent.low == exponent.high, abs(exponent.low) % 2
         flipped = Bounds(-size.high, -size.low)
         either = hull(size, flipped)._replace(nan=~NEVER)
         negative = select(single & (parity == 0), size, select(single & (parity == 1), flipped, either))
@@ -251,12 +333,13 @@ def _power(base: Bounds, exponent: Bounds) -> Bounds:
 FUNCTIONS: dict[str, Callable[..., Bounds]] = {
     **MONOTONE,
     **{op: _even(op) for op in ("cosh", "i0", "i0e")},
+    **{op: _hiding_nan(op) for op in ("beta", "betaln", "kv")},
     "sin": _wave("sin", math.pi / 2),
     "cos": _wave("cos", 0.0),
     "tan": _tan,
     "hypot": _hypot,
     "power": _power,
     "gammaln": _gammaln,
-    "gamma": lambda x: select(x.low > 0, _valley("gamma", x), unbounded()),
-    "psi": _psi,
+    "gamma": _with_poles(lambda x: _valley("gamma", x), _negative_gamma),
+    "psi": _with_poles(MONOTONE["psi"], _negative_psi),
 }

@@ -224,6 +224,7 @@ def fmod(x: Bounds, divisor: Bounds) -> Bounds:
 # Each rule reports only the NaN that it makes. Those of its arguments are added for it, except here.
 ABSORB_NAN = frozenset(
     {"where", "less", "less_equal", "equal", "to_int", "float_bits", "power", "hypot", "bits_float", "meet"}
+    | {"beta", "betaln", "kv"}
 )
 # Whole arguments give a whole result.
 KEEP_WHOLE = frozenset(
@@ -251,7 +252,7 @@ ARITHMETIC: dict[str, Callable[..., Bounds]] = {
     "equal": equal,
     "where": where,
     "to_int": to_int,
-    "to_float": lambda x: Bounds(x.low, x.high),
+    "to_float": lambda x: Bounds(x.low + 0.0, x.high + 0.0),  # integers have no minus zero
     "float_bits": _sign_bit,
     "right_shift": _on_bits(lambda bits, count: (bits.view(np.uint64) >> count.view(np.uint64)).view(int)),
     **{op: _on_bits(getattr(np, op)) for op in (*LOGIC, "left_shift")},

@@ -53,7 +53,10 @@ def _concatenate(node: Node, *pieces: Bounds) -> Bounds:
 
 def _positions(indices: Sequence[Bounds], shape: Shape) -> tuple[list[Array], Array]:
     """The clamped indices, and where any of them may have more than one value."""
-    pairs = [np.clip(x[:2], 0, length - 1).astype(int) for x, length in zip(indices, shape, strict=True)]
+    pairs = [
+        np.clip((np.ceil(x.low), np.floor(x.high)), 0, length - 1).astype(int)
+        for x, length in zip(indices, shape, strict=True)
+    ]
     return [low for low, _ in pairs], reduce(np.logical_or, [low != high for low, high in pairs], NEVER)
 
 
@@ -97,7 +100,7 @@ def _sum(x: Bounds, shape: Shape, count: int, total: Callable[[Array], Array], s
         empty = summed(1.0 * (x.low > x.high)) > 0
         low, high = np.where(empty, np.inf, low), np.where(empty, -np.inf, high)
         nan = nan | (summed(1.0 * x.nan) > 0)
-    result = Bounds(low, high, nan, x.whole)
+    result = Bounds(np.ceil(low), np.floor(high), nan, True) if x.whole else Bounds(low, high, nan)
     if x.form is None:
         return result
     radius = x.form.radius + (abs(x.form.centre) + x.form.reach) * ((count + 1) * 2 * EPSILON + ROUNDING)

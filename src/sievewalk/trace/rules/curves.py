@@ -30,9 +30,14 @@ def _searchsorted(a: Node, v: Node, side: str = "left") -> Node:
 
 @node_rule("numpy.digitize")
 def _digitize(x: Node, bins: Node, right: bool = False) -> Node:
-    if not bins.is_constant or (np.diff(bins.value) < 0).any():
-        refuse("np.digitize compiles only with fixed, increasing bins; use np.searchsorted")
-    return _searchsorted(bins, x, "left" if right else "right")
+    if not bins.is_constant:
+        refuse("np.digitize compiles only with fixed bins; use np.searchsorted")
+    side, steps = "left" if right else "right", np.diff(bins.value)
+    if not (steps < 0).any():
+        return _searchsorted(bins, x, side)
+    if (steps > 0).any():
+        raise ValueError("The bins of np.digitize must all increase or all decrease.")
+    return bins.size - _searchsorted(bins[::-1], x, side)
 
 
 def cell_of(knots: Node, x: Node) -> Node:
