@@ -148,6 +148,11 @@ def test_kernel_that_is_infinite_where_doubles_cancel():
     assert low <= np.log(np.pi**4 / 15) <= high
 
 
+def test_order_of_a_bessel_function_may_go_to_zero():
+    low, high = sw.RejectionSampler(lambda v: np.log(special.kv(v, 2.0)), sw.Interval(0, 3)).log_normalizer
+    assert low <= np.log(integrate.quad(special.kv, 0, 3, (2.0,))[0]) <= high < low + 0.01
+
+
 def test_concentration_of_a_dirichlet_process():
     def kernel(a):
         return 7 * np.log(a) + special.gammaln(a) - special.gammaln(a + 5000) - np.log1p(a * a)

@@ -183,9 +183,9 @@ def _poles(
             region.target.verify(low[:1, None])
             break
         if high[run] - low[0] > widest_at(pole):
-            region.target.verify(np.array([[pole]]))
             raise UnprovedError(
-                f"The kernel is lost in rounding, or has no bound, from {name} = {low[0]:.10g} to {high[run]:.10g}."
+                f"The kernel overflows, is +inf or is lost in rounding from {name} = {low[0]:.10g} to "
+                f"{high[run]:.10g}. Rewrite it in logs, or give {name} narrower bounds."
             )
         walls = []
         for sign, room in ((-1.0, pole - float(region.low[0])), (1.0, float(region.high[0]) - pole)):

@@ -28,7 +28,7 @@ from sievewalk.graph.values import elementwise_function
 
 # Relative errors that routines are assumed to keep to: several times the worst that the tests find.
 ELEMENTARY, SPECIAL, INCOMPLETE = 16 * EPSILON, 2.0**-40, 2.0**-33
-_LEAST = 5e-324
+_LEAST, _LEAST_NORMAL = 5e-324, 2.0**-1022
 _SUBNORMAL_SLACK = 4 * _LEAST
 _CREST = 1 + ELEMENTARY
 _GAMMA_VALLEY = 1.4616321449683623
@@ -161,7 +161,7 @@ MONOTONE = {
                 (_FROM_ZERO,) * 2,
                 (0.0, 1 + INCOMPLETE),
                 INCOMPLETE,
-                least_shape=1e-300,
+                least_shape=_LEAST_NORMAL,
                 fails_at_extremes=True,
             )
             for op in ("gammainc", "gammaincc")
@@ -190,7 +190,7 @@ MONOTONE = {
                 _FROM_ZERO,
                 INCOMPLETE,
                 goes_on=True,
-                least_shape=1e-300,
+                least_shape=_LEAST_NORMAL,
                 fails_at_extremes=True,
             )
             for op in ("iv", "kv")
