@@ -14,7 +14,7 @@ LAYERS = [
     {"distributions", "numerics"},
     {"trace"},
     {"native"},
-    {"model", "kernel", "supports", "callback", "slips"},
+    {"model", "kernel", "supports", "callback", "slips", "float_errors", "lost_mass"},
     {"results"},
     {"exact"},
     {"steps"},

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk import forks
+from sievewalk.float_errors import watch
 from sievewalk.graph import Array
 from sievewalk.slips import as_number
 
@@ -65,7 +66,16 @@ class Caller:
             )
 
     def here(self, *batches: Array) -> Array:
-        return np.array([self.at(*point) for point in zip(*batches, strict=True)], float)
+        values = np.array([self.at(*point) for point in zip(*batches, strict=True)], float)
+        for row in np.flatnonzero(values == np.inf):  # if rounding made it, the density is unknown
+            if self.left_range(*(batch[row] for batch in batches)):
+                values[row] = np.nan
+        return values
+
+    def left_range(self, *point: Array) -> bool:
+        """Whether the function overflows or underflows on its way to the value."""
+        with self._lock:
+            return watch(self.function, dict(zip(self.names, point, strict=True))).left_range
 
     def __call__(self, *batches: Array) -> list[Array]:
         if len(batches[0]) > 1 and self._workers is not None and self._workers.is_ready():

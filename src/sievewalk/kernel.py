@@ -12,6 +12,8 @@ from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, loops, ops, variable
 from sievewalk.graph.optimise import optimise
 from sievewalk.graph.rounding import disturbed_values
+from sievewalk.graph.stability import stabilise
+from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
 from sievewalk.supports import Support
 from sievewalk.trace import UntraceableError
@@ -27,7 +29,9 @@ _LOG_OF_UNDERFLOW = -700  # below this, log(density) can be -inf where a direct 
 
 
 class Kernel:
-    """`plain` is the graph as written, and `node` is its optimised form. Either may be a callback.
+    """`plain` is the graph as written, `stable` is that made safe from rounding, and `node` is that optimised.
+
+    Each may be a callback.
 
     `differences` lists what `verify` has found wrong with earlier graphs of the function. If there is any,
     the function is not compiled again.
@@ -44,6 +48,7 @@ class Kernel:
         self.variables = {
             name: variable(each.shape, each.dtype, ("value", name)) for name, each in supports.items()
         }
+        self._ranges = {self.variables[name]: each.extent for name, each in supports.items()}
         self.caller = Caller(function, list(supports))
         self._differences = [] if differences is None else differences
         self._precision = float(np.finfo(float).eps)
@@ -60,7 +65,7 @@ class Kernel:
     def _traced(self) -> Node:
         if self._differences:
             raise UntraceableError(self._differences[0])
-        session = Session(ranges={self.variables[name]: each.extent for name, each in self.supports.items()})
+        session = Session(ranges=dict(self._ranges))
         result = record_in(session, self.function, (), self.variables)
         slips.check_is_one_number(result)
         plain = ops.cast(result[(0,) * result.ndim], float)
@@ -81,8 +86,12 @@ class Kernel:
         return f"The kernel is not compiled, and runs as Python: {self.obstacle}."
 
     @cached_property
+    def stable(self) -> Node:
+        return stabilise(self.plain, self._ranges)
+
+    @cached_property
     def node(self) -> Node:
-        return optimise(self.plain)
+        return optimise(self.stable)
 
     @cached_property
     def _program(self) -> Program:
@@ -104,22 +113,29 @@ class Kernel:
                 continue
             try:
                 expected = self.caller.at(*point)
-            except (ValueError, ArithmeticError):
-                if value > -np.inf:
+            except (ValueError, ArithmeticError) as error:
+                # `math` and `cholesky` raise where their compiled forms give zero density, or are stable.
+                if value == np.inf or (value > -np.inf and not self._is_lost_as_written(error, point)):
                     raise
-                continue  # `math.log` and `cholesky` raise where their compiled forms give zero density
+                continue
+            if expected == np.inf and self.caller.left_range(*point):
+                continue  # the function has no value to compare with, and the point was our choice
             if np.inf in (expected, value) and (expected == np.inf or not self.compiled):
                 raise ModelError(
-                    f"The kernel is +inf at {self._described(point)}. A log density must be finite, or"
+                    f"The kernel is +inf at {self.described(point)}. A log density must be finite, or"
                     " -inf for zero density: check the sign of any np.inf, and look for a pole."
                 )
             if not self._agree(value, expected, point):
                 self._differences.append("its compiled form gave other values than the function itself")
                 raise ModelError(
-                    f"The compiled kernel differs from the function at {self._described(point)}: {value:.12g}"
+                    f"The compiled kernel differs from the function at {self.described(point)}: {value:.12g}"
                     f" against {expected:.12g}. Its data must not change during a run, nor may it depend on"
                     " anything but its arguments. Sample this model again to run it without compiling."
                 )
+
+    def _is_lost_as_written(self, error: Exception, point: list[Array]) -> bool:
+        (written,) = evaluate([self.plain], dict(zip(self.variables.values(), point, strict=True)))
+        return isinstance(error, OverflowError) or not np.isfinite(written)
 
     def _agree(self, value: float, expected: float, point: list[Array]) -> bool:
         if not expected > -np.inf and not value > _LOG_OF_UNDERFLOW:  # NaN is zero density too
@@ -128,13 +144,19 @@ class Kernel:
         if np.isfinite([value, expected]).all() and abs(value - expected) <= tolerance:
             return True
         given = dict(zip(self.variables.values(), point, strict=True))
+        # The graph as written may have lost every digit that the stable one keeps. Each answers for its own side.
+        references = evaluate([self.plain, self.stable], given)
+        if np.allclose(
+            references, [expected, value], _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True
+        ):
+            return True
         outcomes = disturbed_values(self.plain, given, self._precision)
         if not np.isfinite(outcomes).all():
             # The graph as written overflows here, or is on the edge of a guard, as the function may be.
             return bool(value < np.inf and (np.isfinite(outcomes).any() or not expected > -np.inf))
         return bool(abs(value - expected) <= tolerance + _NOISE_MARGIN * np.ptp(outcomes))
 
-    def _described(self, point: list[Array]) -> str:
+    def described(self, point: list[Array]) -> str:
         shown = (
             np.array2string(np.ravel(each) if each.ndim else each, separator=", ", threshold=8)
             for each in point

@@ -196,8 +196,8 @@ def test_improper_kernel_is_refused(kernel, support, message):
     [
         (stats.beta(0.1, 0.1).logpdf, sw.Interval(0, 1), "beyond double precision"),
         (lambda x: -1.01 * np.log(x), sw.Interval(1, np.inf), "beyond double precision"),
-        (lambda x: -np.log1p(np.exp(x)) / 1000, sw.Positive(), "only to x = 709"),
-        (lambda x: np.log(special.ndtr(-x)) / 1000, sw.Positive(), "only to x = 37"),
+        (lambda x: -np.arcsinh(np.exp(x)) / 1000, sw.Positive(), "only to x = 709"),
+        (lambda x: np.log(np.sin(special.ndtr(-x))) / 1000, sw.Positive(), "only to x = 37"),
         (lambda x: np.where(x > 100, np.inf, -x * x), sw.Real(), r"is \+inf"),
         (lambda x: -((x - 1e18) ** 2), sw.Real(), "too narrow for doubles"),
         (lambda x: np.logaddexp(-x * x, -(x * x - 2e10 * x + 1e20)), sw.Real(), "rounding|too loose"),

@@ -9,6 +9,7 @@ from sievewalk.graph import arrays, ops, variable
 from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.optimise import optimise, simplify
+from sievewalk.graph.stability import stabilise
 from sievewalk.graph.terms import split
 from sievewalk.graph.values import evaluate
 from sievewalk.trace import record
@@ -103,8 +104,8 @@ REGRESSIONS = [
 @pytest.mark.parametrize("function", REGRESSIONS, ids=source)
 def test_a_regression_collapses_however_it_is_written(function):
     graph = record(function, *PARAMETERS)
-    assert_keeps_value(function, optimise(graph), graph)
-    assert widest(optimise(graph)) < 100
+    assert_keeps_value(function, optimise(stabilise(graph)), graph)
+    assert widest(optimise(stabilise(graph))) < 100
 
 
 GROUPED = [
@@ -140,16 +141,16 @@ GROUPED = [
 @pytest.mark.parametrize("function", GROUPED, ids=source)
 def test_terms_have_an_entry_for_each_group_and_not_each_row(function):
     graph = record(function, *PARAMETERS)
-    assert_keeps_value(function, simplify(graph), graph)
-    assert_keeps_value(function, optimise(graph), graph)
-    assert widest(simplify(graph)) <= 3 * GROUPS
+    assert_keeps_value(function, simplify(stabilise(graph)), graph)
+    assert_keeps_value(function, optimise(stabilise(graph)), graph)
+    assert widest(simplify(stabilise(graph))) <= 3 * GROUPS
 
 
 @pytest.mark.parametrize("odds", [-3.0, 0.0, 2.0])
 def test_logs_of_logistic_chances_keep_their_slopes(odds):
     index = PARAMETERS[2]
     kernel = arrays.total(3 * ops.log(ops.expit(index)) + ops.log(1 - ops.expit(index)))
-    (slopes,) = evaluate(gradient(optimise(kernel), [index]), {index: np.full(GROUPS, odds)})
+    (slopes,) = evaluate(gradient(optimise(stabilise(kernel)), [index]), {index: np.full(GROUPS, odds)})
     np.testing.assert_allclose(slopes, 3 - 4 * special.expit(odds))
 
 
@@ -159,8 +160,8 @@ def test_a_binomial_logit_takes_one_function_of_each_kind_for_each_row(trials):
         return stats.binom.logpmf(counts, trials, special.expit(X @ b)).sum()
 
     graph = record(function, *PARAMETERS)
-    assert_keeps_value(function, optimise(graph), graph)
-    used = [node.op for node in ancestry([optimise(graph)]) if node.size == ROWS]
+    assert_keeps_value(function, optimise(stabilise(graph)), graph)
+    used = [node.op for node in ancestry([optimise(stabilise(graph))]) if node.size == ROWS]
     assert [op for op in used if "exp" in op or "log" in op] == ["exp", "log1p"][: 1 + np.ndim(trials)]
 
 
@@ -245,7 +246,7 @@ def test_random_kernels_keep_their_value(batch):
         rng = np.random.default_rng(seed)
         entries = random_kernel(rng, rng.integers(1, 5), [(7,), (9,), (150,), (40, 4)][rng.integers(4)])
         kernel = arrays.total(entries)
-        versions = [optimise(kernel), split(kernel).value, simplify(kernel)]
+        versions = [optimise(kernel), split(kernel).value, simplify(kernel), optimise(stabilise(kernel))]
         for _ in range(4):
             given = {each: rng.uniform(0.5, 1.5, each.shape) for each in PARAMETERS}
             expected, size, *values = evaluate([kernel, arrays.total(abs(entries)), *versions], given)

@@ -6,6 +6,7 @@ from sievewalk.exact.envelope import UnprovedError, proved_envelope, require_few
 from sievewalk.exact.sampler import draw_under, source_for
 from sievewalk.exact.target import Target
 from sievewalk.graph.random import Seed
+from sievewalk.lost_mass import require_mass_kept
 from sievewalk.model import Model
 from sievewalk.results.fit import Fit
 
@@ -27,9 +28,11 @@ def sample_exact(model: Model, draws: int, *, rng: Seed = None, threads: int | N
     except UnprovedError as error:
         raise EnvelopeError(f"{error} sw.sample needs no envelope.") from None
     drawn, tried = draw_under(target, source_for(envelope), count, rng, threads)
+    chain = {name: values[None] for name, values in drawn.items()}
+    require_mass_kept(kernel, chain)
     step = f"Exact rejection from {len(envelope.cells.low):,} boxes"
     return Fit(
-        {name: values[None] for name, values in drawn.items()},
+        chain,
         labels={name: support.labels for name, support in kernel.supports.items() if support.labels},
         plan=[step],
         acceptance={step: count / tried},

@@ -13,8 +13,6 @@ from sievewalk.graph.rewrite import rebuild, rewrite, substitute
 # From here on a distribution function is short of 1 by less than the least double.
 _SATURATED = 750.0
 _SIGMOIDS = frozenset({"expit", "ndtr", "erf", "tanh"})
-# Above these log odds, rounding in 1 - p moves its log by less than the blur.
-_LEAST_LOG_ODDS, _LOG_BLUR = -12.0, 1e-9
 
 
 def _logistic_argument(node: Node) -> Node | None:
@@ -25,29 +23,6 @@ def _logistic_argument(node: Node) -> Node | None:
             if one.is_filled_with(1) and other.op == "exp":
                 return -other.args[0]
     return None
-
-
-def _log_odds(node: Node) -> Node | None:
-    """If the node is a logistic probability, its complement, or a choice between the two."""
-    if node.op == "subtract" and node.args[0].is_filled_with(1):
-        odds = _logistic_argument(node.args[1])
-        return None if odds is None else -odds
-    if node.op == "where" and not any(arg.op == "where" for arg in node.args[1:]):
-        first, second = map(_log_odds, node.args[1:])
-        return None if first is None or second is None else ops.where(node.args[0], first, second)
-    return _logistic_argument(node)
-
-
-def _concave_log(node: Node) -> Node:
-    """The log of a logistic is concave, which bounds on the two functions in turn cannot see."""
-    if node.op == "log1p" and node.args[0].op == "negative":
-        odds = _log_odds(1 - node.args[0].args[0])
-    else:
-        odds = _log_odds(node.args[0]) if node.op == "log" else None
-    if odds is None:
-        return node
-    direct = 1 - ops.apply("blur", 1 + ops.logaddexp(0.0, -odds), _LOG_BLUR)
-    return ops.where(odds > _LEAST_LOG_ODDS, direct, node)
 
 
 def _optimised(kernel: Node) -> Node:
@@ -100,8 +75,7 @@ def _unbroken_shift(node: Node) -> Node:
 
 def restated_entries(target: Target) -> Node:
     """Sums keep their terms, which can then cancel a proposal's."""
-    (plain,) = rewrite([target.kernel.plain], _concave_log)
-    node = target.restricted(_optimised(plain))
+    node = target.restricted(_optimised(target.kernel.stable))
     for rule in (_shifted_below_zero, _unbroken_shift, _saturating):
         (node,) = rewrite([node], rule)
     return node

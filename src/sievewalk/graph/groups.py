@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from sievewalk.graph import arrays, ops
+from sievewalk.graph import arrays, cancellation, ops
 from sievewalk.graph.linear_forms import (
     MOST_COPIED_ENTRIES,
     Form,
@@ -148,6 +148,8 @@ def _grouped(term: Term) -> list[Term] | None:
             summand, outer = second, outer * groups.at_groups(first)
         else:
             break
+    if summand not in groups.level and cancellation.cancels(summand):
+        return None
     squared = is_square(summand) and summand not in groups.level
     term = one_signed(term)
     form = groups.read(summand.args[0] if squared else summand)

@@ -84,12 +84,15 @@ def exponential(node: Node, depth: int = _DEEPEST) -> tuple[Node, Node] | None:
     return None
 
 
-def _log_chance(odds: Node, *, of_success: bool) -> Node:
-    """The log of expit(odds) or of its complement. Both share one exponential and one logarithm.
+def _log_chance(node: Node, x: Node) -> Node | None:
+    """-logaddexp(0, t), such that it shares one exponential and one logarithm with the same of -t.
 
     At zero, the derivatives of `maximum` and `abs` take the same side, so their sum is right.
     """
-    larger = ops.maximum(0.0, -odds) if of_success else ops.maximum(odds, 0.0)
+    if x.op != "logaddexp" or not x.args[0].is_filled_with(0):
+        return None
+    t = x.args[1]
+    larger, odds = (ops.maximum(0.0, t), -t) if t.op == "negative" else (ops.maximum(t, 0.0), t)
     return -larger - ops.log1p(ops.exp(-abs(odds)))
 
 
@@ -111,16 +114,6 @@ def _log(node: Node, x: Node) -> Node | None:
         return found[0] + cheaper(ops.log(found[1]))
     if found := positive_multiple(x):
         return ops.log(found[0]) + ops.log(found[1])
-    if x.op == "expit":
-        return _log_chance(x.args[0], of_success=True)
-    if x.op == "subtract" and x.args[0].is_filled_with(1) and x.args[1].op == "expit":
-        return _log_chance(x.args[1].args[0], of_success=False)
-    return None
-
-
-def _log1p(node: Node, x: Node) -> Node | None:
-    if x.op == "negative" and x.args[0].op == "expit":
-        return _log_chance(x.args[0].args[0], of_success=False)
     return None
 
 
@@ -147,7 +140,7 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "multiply": _product,
     "divide": _quotient,
     "log": _log,
-    "log1p": _log1p,
+    "negative": _log_chance,
     "exp": _exp,
     "where": _where,
     "maximum": _maximum,

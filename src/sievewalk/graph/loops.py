@@ -5,7 +5,7 @@ it. Whatever it computes that does not change from step to step is moved out of 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -138,6 +138,13 @@ def _loop(
         item(group, count + number, (length, *each.shape), each.dtype) for number, each in enumerate(outputs)
     ]
     return trees.refill(state, final), trees.refill(output, stacks)
+
+
+def with_results(loop: Node, results: Sequence[Node]) -> Node:
+    """The loop with other formulas for its updates and outputs, in terms of the same placeholders."""
+    count = len(loop.detail.updates)
+    body = replace(loop.detail, updates=tuple(results[:count]), outputs=tuple(results[count:]))
+    return intern("loop", loop.args, loop.shape, loop.dtype, body)
 
 
 def _widened(node: Node, other: Node) -> Node:

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from sievewalk.graph import arrays, ops
+from sievewalk.graph.cancellation import cancels
 from sievewalk.graph.linear_forms import Form, Reader, is_square
 from sievewalk.graph.node import Array, Shape
 from sievewalk.graph.terms import ONE, Term
@@ -31,7 +32,7 @@ def collapse(term: Term) -> Term | None:
     shape, summand, weight = term.entries.shape, term.summand, term.weight.value
     rows = math.prod(shape)
     squared = is_square(summand) and bool((weight >= 0).all())
-    if rows < _FEWEST_ROWS or summand.is_constant:
+    if rows < _FEWEST_ROWS or summand.is_constant or cancels(summand):
         return None
     form = Reader(rows).read(summand.args[0] if squared else summand)
     if form is None or form.width > rows // 2:

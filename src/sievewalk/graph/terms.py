@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.graph import arrays, ops
+from sievewalk.graph.cancellation import is_offset, regrouped
 from sievewalk.graph.node import Node, Shape, ancestry, compact, constant
 
 ONE = constant(1.0)
@@ -130,6 +131,10 @@ class _Splitter:
         if node.op in ("add", "subtract"):
             if any(arg.is_constant for arg in node.args) and node.size == 1 and self._width(node) == 1:
                 return None  # x - 1e9 is exact, and its pieces times a factor would not be
+            if node.size > 1 and (is_offset(first) or is_offset(last)):
+                return None
+            if node.size > 1 and (apart := regrouped(node)) is not None:
+                return [part._replace(node=each) for each in apart] or None
             signed = -factor if node.op == "subtract" else factor
             return [part._replace(node=first), _Part(last, signed, weight, domain)]
         if node.op in ("multiply", "divide"):

@@ -49,18 +49,21 @@ class Evaluator(Surface):
         return self._run(self._program, points)[0]
 
     @functools.cached_property
-    def _strains(self) -> Program:
+    def _rounding_errors(self) -> Program:
         posterior, flat = self.posterior, variable((self.posterior.size,))
         largest = [
-            arrays.reduce("maximum", ops.where(each < np.inf, each, 0.0)) for each in posterior.strains
+            arrays.reduce("maximum", ops.where(each < np.inf, each, 0.0))
+            for each in posterior.rounding_errors
         ]
         return Program(
             [flat], posterior.at([arrays.flatten(largest)], posterior.unpack(flat)), lanes=self.workers.lanes
         )
 
-    def strains(self, points: Array) -> Array:
-        """For each point, the largest entry of each of the posterior's strains."""
-        return self._run(self._strains, points)[0] if self.posterior.strains else points[:, :0]
+    def rounding_errors(self, points: Array) -> Array:
+        """For each point, the largest entry of each of the posterior's rounding errors."""
+        return (
+            self._run(self._rounding_errors, points)[0] if self.posterior.rounding_errors else points[:, :0]
+        )
 
     def natural(self, points: Array) -> tuple[dict[str, Array], Array]:
         """The parameters' values at a few points, and the log Jacobians."""

@@ -13,7 +13,7 @@ from sievewalk.supports import LARGEST_INTEGER, Integer, Interval, Support
 
 _SUSPECTS = 8
 _FARTHEST, _NEAREST, _FEWEST_ULPS = 1e100, 1e-290, 64
-_SAFE_COORDINATE, _NEAR_STRAIN = 50, 0.03
+_SAFE_COORDINATE = 50
 _TOLERATED_NOISE = 0.05  # in log density
 
 
@@ -46,9 +46,11 @@ def inspect(chains: Chains, *, thoroughly: bool = False) -> None:
                 f"{name} has drifted {end}, so the density is improper there, or has mass beyond double "
                 f"precision. Give {name} a proper prior or narrower bounds."
             )
-    for strain, near in zip(posterior.strains, evaluator.strains(points).T > _NEAR_STRAIN, strict=True):
+    for error, near in zip(
+        posterior.rounding_errors, evaluator.rounding_errors(points).T > _TOLERATED_NOISE, strict=True
+    ):
         if near.mean() > (0.01 if chains.run.keeping else 0.2):
-            names = " or ".join(posterior.names_in(strain))
+            names = " or ".join(posterior.names_in(error))
             raise ImproperError(
                 f"{names} has drifted to where rounding swamps the kernel's log-gamma terms, so the density is "
                 f"improper there, or has mass beyond double precision. Give {names} a proper prior or narrower bounds."

@@ -10,6 +10,7 @@ import numpy as np
 
 from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
 from sievewalk.graph.random import Seed
+from sievewalk.lost_mass import require_mass_kept
 from sievewalk.model import Model
 from sievewalk.results.atomic import FilePath
 from sievewalk.results.fit import Fit
@@ -127,6 +128,10 @@ def sample(
                 tuning.extend(max(2 * tuning.window, drawing.sweeps))
         if fit.converged:
             require_falling_tails(run.evaluator, tuning.chains.points)
+        seen = drawing.draws
+        if len(keep) < len(model.supports):
+            seen = {name: each[None] for name, each in run.evaluator.natural(tuning.chains.points)[0].items()}
+        require_mass_kept(kernel, seen, run.evaluator.unchecked_values)
         if run.checkpoint:
             run.checkpoint.conclude(fit)
     if not fit.converged:

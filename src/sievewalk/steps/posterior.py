@@ -11,12 +11,12 @@ from sievewalk.graph import Array, Node, arrays, constant, dependence, ops, vari
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.optimise import simplify, term_values
 from sievewalk.graph.rewrite import rebuild, substitute
+from sievewalk.graph.rounding import log_gamma_errors
 from sievewalk.graph.terms import ONE, split
 from sievewalk.graph.work import work
 from sievewalk.kernel import Kernel
 
 Position: TypeAlias = Mapping[str, Node]  # each parameter's free coordinates
-_LARGEST_GAMMA_SUM = 1e14  # of the arguments over all rows, at which the sum of the logs errs by about 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Posterior:
             call = self.kernel.plain.args[0]
             enabled = ~arrays.any_true(arrays.flatten([arrays.any_true(each) for each in outside]))
             replacements[call] = rebuild(call, [enabled, *substitute(call.args[1:], replacements)])
-        whole = split(simplify(substitute([self.kernel.plain], replacements)[0]) + self.log_jacobian)
+        whole = split(simplify(substitute([self.kernel.stable], replacements)[0]) + self.log_jacobian)
         guards = [guard for guard in whole.guards if not guard.implied]
         walls = outside + [guard.violated for guard in guards if guard.fill < 0]
         undefined = [guard.violated for guard in guards if not guard.fill < 0]
@@ -72,8 +72,9 @@ class Posterior:
             Piece(ONE, ops.where(each, np.nan, 0.0), ops.where(arrays.any_true(each), np.nan, 0.0))
             for each in undefined
         ]
-        self.strains = _strains([piece.entries for piece in pieces])
-        walls += [(each > 1) & (each < np.inf) for each in self.strains]
+        # Rounding of over a nat makes false peaks. Chains are kept out, and `run.health` refuses a run that comes near.
+        self.rounding_errors = log_gamma_errors(whole.terms)
+        walls += [(each > 1) & (each < np.inf) for each in self.rounding_errors]
         return pieces + [Piece(ONE, each, arrays.any_true(each)) for each in dict.fromkeys(walls)]
 
     @cached_property
@@ -123,24 +124,6 @@ class Posterior:
     def values(self, position: Position) -> dict[str, Node]:
         """The parameters on their natural scale."""
         return {name: self.supports[name].constrain(node).value for name, node in position.items()}
-
-
-def _strains(terms: Sequence[Node]) -> list[Node]:
-    """The arguments of log-gamma functions, as shares of the size at which rounding takes over.
-
-    Such terms cancel, as in a negative binomial with a huge dispersion. What is left is noise with false peaks, far
-    higher than the true one. So chains are kept out, and `run.health` refuses a run that comes near.
-    """
-    calls = [node for node in ancestry(terms) if node.op in ("gammaln", "betaln")]
-    largest = _LARGEST_GAMMA_SUM / np.clip(max([node.size for node in terms], default=1), 100, 10_000)
-    arguments = dict.fromkeys(_without_offset(arg) for node in calls for arg in node.args)
-    return [each * (1 / largest) for each in arguments if not each.is_constant]
-
-
-def _without_offset(node: Node) -> Node:
-    while node.op in ("add", "subtract") and node.args[1].is_constant:
-        node = node.args[0]
-    return _without_offset(node.args[1]) if node.op == "add" and node.args[0].is_constant else node
 
 
 def _add(nodes: Iterable[Node]) -> Node:
