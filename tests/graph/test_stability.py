@@ -9,7 +9,7 @@ from scipy import special, stats
 from tracing import source
 
 import sievewalk as sw
-from sievewalk.graph import variable
+from sievewalk.graph import ops, variable
 from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.optimise import optimise, simplify
@@ -269,3 +269,71 @@ def test_no_pass_is_less_accurate_than_numpy(batch):
             allowed = 4 * abs(kernel(DOUBLES, point) - exact) + 1e-12 * (1 + abs(exact))
             errors = abs(np.array(evaluate(passes, {b: point})) - exact)
             assert (errors <= allowed).all(), (seed, size, errors)
+
+
+def random_formula(picks, depth, t, w):
+    """Built from what the rewrites look for, with any signs, zeros and shapes."""
+
+    def below(count):
+        return next(picks) % count
+
+    def part():
+        return random_formula(picks, depth - 1, t, w)
+
+    def index():
+        return [t, -t, t[0], t * x + 1, t[level], t[:, None] * cuts[1:3] @ cuts[1:3], t - w][below(7)]
+
+    def rows_of(node):
+        return node * np.ones(ROWS)
+
+    ends = [
+        index,
+        lambda: w,
+        lambda: 1 - w,
+        lambda: w * [x, y, trials][below(3)],
+        *[lambda: np.exp(index())] * 3,
+        lambda: LINKS[below(len(LINKS) - 3)][0](DOUBLES, rows_of(index()) / 2),
+        lambda: [special.expit, special.ndtr, special.erf, np.expm1, special.gamma][below(5)](index()),
+        lambda: special.ndtr(index()) - special.ndtr(index() - 0.3),
+        lambda: special.expit(index()) - special.expit(index() - 0.3),
+    ]
+    steps = [
+        lambda: part() + part(),
+        lambda: part() * part(),
+        lambda: part() / part(),
+        lambda: part() - part() / 3,
+        lambda: 1 - part(),
+        lambda: -part(),
+        lambda: part() * [0.5, -1.0, 2.0, x, y][below(5)] + [0, 0, 1, 0.5][below(4)],
+        lambda: part() ** [2, 3, -1, 0.5, 1.5, y, level, w][below(8)],
+        lambda: np.where([y, t > 0, w > 0.5][below(3)], part(), [part(), 0.0, 1.0][below(3)]),
+        lambda: rows_of(part())[level],
+        lambda: np.concatenate([rows_of(part())[:5], rows_of(part())[5:]]),
+        lambda: [np.sum, np.prod][below(2)](np.stack([rows_of(part()), rows_of(part())]), axis=0),
+    ]
+    options = steps if depth else ends
+    return options[below(len(options))]()
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_logs_of_random_formulas_keep_their_values_and_slopes(batch):
+    t, w = variable((ROWS,)), variable(())
+    for seed in range(150 * batch, 150 * (batch + 1)):
+        rng = np.random.default_rng(seed)
+        picks = rng.integers(2**30, size=500).tolist()  # a trace cannot draw
+        formula = record(lambda t, w, picks=picks: random_formula(iter(picks), picks[-1] % 4, t, w), t, w)
+        given = {t: rng.uniform(-2, 2, ROWS), w: rng.uniform(0.1, 0.9)}
+        for written in ops.log(formula), ops.log1p(formula), ops.log1p(-formula):
+            stable = stabilise(written, {w: (0.0, 1.0)})
+            expected, found, *parts = evaluate([written, stable, *ancestry([formula])], given)
+            # Only where the formula as written has kept its digits, and has no pole.
+            if all(((each == 0) | (abs(np.log10(abs(each) + 1e-99)) < 5)).all() for each in parts):
+                sound = ~(abs(expected) > 12)
+                np.testing.assert_allclose(found[sound], expected[sound], 1e-7, 1e-7, err_msg=f"seed {seed}")
+                sound &= ~np.isnan(expected)
+                slopes, right = (
+                    np.append(*evaluate(gradient(ops.where(sound, each, 0.0), [t, w]), given))
+                    for each in (stable, written)
+                )
+                finite = np.isfinite(right)
+                np.testing.assert_allclose(slopes[finite], right[finite], 1e-5, 1e-5, err_msg=f"seed {seed}")
