@@ -35,6 +35,7 @@ _REMEDY = (
 )
 
 
+@np.errstate(all="ignore")
 def require_mass_kept(
     kernel: Kernel, draws: Mapping[str, Array], log_density: LogDensity | None = None
 ) -> None:
@@ -71,10 +72,23 @@ class _Space:
     """The kernel in free coordinates."""
 
     def __init__(self, kernel: Kernel, log_density: LogDensity | None) -> None:
-        self.kernel, self.log_density = kernel, log_density or self._log_density
+        self.kernel, self._evaluate = kernel, log_density or self._log_density
         sizes = [math.prod(each.free_shape) for each in kernel.supports.values()]
         self.is_whole = np.repeat([each.dtype is int for each in kernel.supports.values()], sizes)
         self._ends = np.cumsum(sizes)[:-1]
+
+    def log_density(self, points: Array) -> Array:
+        """The points are our choice, so where the user's function raises, that is just an edge of its own."""
+        try:
+            return self._evaluate(points)
+        except Exception:
+            if self.kernel.compiled:
+                raise
+        return (
+            np.concatenate([*map(self.log_density, points[:, None])])
+            if len(points) > 1
+            else np.array([-np.inf])
+        )
 
     def spread_over(self, draws: Mapping[str, Array]) -> Array:
         """Evenly spaced draws, as rows."""
@@ -110,8 +124,7 @@ class _Space:
     def outcome(self, point: Array) -> Outcome:
         values, log_jacobians = self.natural(point[None])
         if log_jacobians[0] > -np.inf:
-            # As `math.log` and `cholesky` do, where their compiled forms give zero density.
-            with contextlib.suppress(ValueError, ArithmeticError):
+            with contextlib.suppress(Exception):
                 return watch(self.kernel.function, {name: each[0] for name, each in values.items()})
         return Outcome(-np.inf, Counter())
 

@@ -12,6 +12,9 @@ from sievewalk.run.workers import Workers
 SHORT = WALK | {"warmup": 20, "draws": 100}
 
 
+LAST_CHECKS = 128  # the calls with which a finished run looks for mass that rounding cut off
+
+
 def at_call(number, action):
     """A hook for the kernel, and the list that counts its calls."""
     calls = []
@@ -38,7 +41,9 @@ def test_the_draws_so_far_outlive_an_interrupt_or_the_users_exception(action, ki
     whole = sw.sample(untraceable(on_call=count), **SHORT)
     with pytest.raises(kind) as caught:
         sw.sample(
-            untraceable(on_call=at_call(len(calls) - 100, action)[0]), **SHORT, checkpoint=tmp_path / "a"
+            untraceable(on_call=at_call(len(calls) - 100 - LAST_CHECKS, action)[0]),
+            **SHORT,
+            checkpoint=tmp_path / "a",
         )
     assert_begins(caught.value.fit, whole)
     assert "sys.last_value.fit" in caught.value.__notes__[-1]

@@ -8,6 +8,7 @@ from scipy import special, stats
 from tracing import source
 
 import sievewalk as sw
+from sievewalk.lost_mass import require_mass_kept
 
 rng = np.random.default_rng(3)
 x = np.append(rng.normal(size=80), 20.0)
@@ -108,3 +109,29 @@ def test_large_log_gammas_are_refused_only_where_they_are_noise(rate):
     draws = sw.sample(sw.Model(kernel, n=sw.Positive(), mu=sw.Real()), rng=1)["n"]
     assert abs(draws.mean() - rate) < 5 * np.sqrt(rate / 4000)
     assert draws.std() == pytest.approx(np.sqrt(rate), rel=0.07)
+
+
+@pytest.mark.parametrize("disguise", [opaque, lambda b: b], ids=["Python", "compiled"])
+def test_an_exception_beyond_the_draws_does_not_cost_them(disguise):
+    def kernel(b):
+        assert abs(disguise(b)) < 1
+        return -b * b
+
+    draws = np.random.default_rng(0).uniform(-1, 1, (2, 100))
+    assert require_mass_kept(sw.Model(kernel, b=sw.Real()).snapshot(), {"b": draws}) is None
+
+
+@pytest.mark.parametrize(
+    ("kernel", "law"),
+    [
+        (lambda a: np.log(a**2.5 * np.exp(-a)), stats.gamma(3.5)),
+        (lambda a: np.log(a * a * a * np.exp(-a)), stats.gamma(4)),
+        (lambda a: np.log(np.exp(-1 / a) / a**4), stats.invgamma(3)),
+        (lambda a: np.log((a + a * a) ** 2 / (1 + a) ** 2 * np.exp(-a)), stats.gamma(3)),
+        (lambda a: -np.log(np.exp(np.array([0.5, 0.5]) * a).sum()), stats.expon(scale=2)),
+    ],
+    ids=source,
+)
+def test_exact_draws_where_a_factor_overflows(kernel, law):
+    draws = sw.RejectionSampler(kernel, sw.Positive()).rvs(5000, rng=1)
+    assert stats.kstest(draws, law.cdf).pvalue > 1e-4

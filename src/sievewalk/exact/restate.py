@@ -7,11 +7,13 @@ from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.region import LARGEST
 from sievewalk.exact.target import Target
 from sievewalk.graph import Node, arrays, ops, variable
+from sievewalk.graph.logarithms import peak_of_shifted_sum
 from sievewalk.graph.optimise import optimise
 from sievewalk.graph.rewrite import rebuild, rewrite, substitute
 
 # From here on a distribution function is short of 1 by less than the least double.
 _SATURATED = 750.0
+_MODEST_EXPONENT = 600.0
 _SIGMOIDS = frozenset({"expit", "ndtr", "erf", "tanh"})
 
 
@@ -66,6 +68,27 @@ def _shifted_below_zero(node: Node) -> Node:
     return ops.minimum(node, ops.where(arrays.any_true(source > LARGEST), np.inf, 0.0))
 
 
+def _unshifted(node: Node) -> Node:
+    """A `logsumexp` without its shift, wherever none is needed: a maximum has no plane to bound it by."""
+    if node.op != "add" or node.args[0].op != "log" or not _is_shift(shift := _unmoved(node.args[1])):
+        return node
+    peak = peak_of_shifted_sum(node.args[0].args[0])
+    if (
+        peak is None
+        or peak is not _unmoved(shift.args[1])
+        or node.args[1] is not arrays.reshape(shift, peak.shape)
+    ):
+        return node
+    direct = ops.log(arrays.total(ops.exp(peak.args[0]), peak.detail[1]))
+    return ops.where(abs(peak) < _MODEST_EXPONENT, direct, node)
+
+
+def _at_least_one(node: Node) -> Node:
+    """They also forget that some entry equals the maximum, and would let the sum fall to zero."""
+    peak = peak_of_shifted_sum(node)
+    return node if peak is None else ops.maximum(node, ops.where(peak > -np.inf, 1.0, 0.0))
+
+
 def _unbroken_shift(node: Node) -> Node:
     """Any finite shift cancels, so a maximum of -inf need not jump to 0."""
     if not _is_shift(node):
@@ -75,8 +98,8 @@ def _unbroken_shift(node: Node) -> Node:
 
 def restated_entries(target: Target) -> Node:
     """Sums keep their terms, which can then cancel a proposal's."""
-    node = target.restricted(_optimised(target.kernel.stable))
-    for rule in (_shifted_below_zero, _unbroken_shift, _saturating):
+    node = target.restricted(_optimised(rewrite([target.kernel.stable], _unshifted)[0]))
+    for rule in (_at_least_one, _shifted_below_zero, _unbroken_shift, _saturating):
         (node,) = rewrite([node], rule)
     return node
 

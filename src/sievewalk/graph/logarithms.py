@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.graph import arrays, ops
+from sievewalk.graph.identities import scaled_data
 from sievewalk.graph.linear_forms import is_square
 from sievewalk.graph.node import Node, ancestry, constant
 from sievewalk.graph.probabilities import LOG_CDF, canonical, cdf_argument, moved, moving
@@ -78,15 +79,18 @@ def _cdf_difference(node: Node) -> tuple[str, Node, Node] | None:
     return None
 
 
-def _is_shifted_sum(node: Node) -> bool:
-    """Whether it is a sum of exponentials from which the largest exponent has been taken already."""
+def peak_of_shifted_sum(node: Node) -> Node | None:
+    """The largest exponent, if the node is a sum of exponentials from whose exponents that has been taken."""
+    if node.op != "reduce" or node.detail[0] != "add":
+        return None
     source = node.args[0]
-    if node.detail[0] != "add" or source.op != "exp" or source.args[0].op != "subtract":
-        return False
+    if source.op != "exp" or source.args[0].op != "subtract":
+        return None
     exponents, peak = source.args[0].args
     while peak.op in ("broadcast", "gather", "where"):
         peak = peak.args[peak.op == "where"]
-    return peak.op == "reduce" and peak.args[0] is exponents and peak.detail == ("maximum", node.detail[1])
+    own = peak.op == "reduce" and peak.args[0] is exponents and peak.detail == ("maximum", node.detail[1])
+    return peak if own else None
 
 
 def _parts(node: Node) -> tuple[Node, ...]:
@@ -187,17 +191,19 @@ class Logarithms:
         if node.op in ("multiply", "divide"):
             factors = min(sum(each.factors for each in parts), _MANY_FACTORS)
             # A scale such as exp(log_sigma) is no reason to take the log of each row's other factors.
+            least = 2 if any(x.is_constant for x in node.args) else node.size
             pairs = zip(node.args, parts, strict=True)
-            fragile = factors == _MANY_FACTORS or any(own.fragile and x.size == node.size for x, own in pairs)
+            wide = any(own.fragile and x.size >= min(least, node.size) for x, own in pairs)
+            fragile = wide or factors == _MANY_FACTORS
             return Facts(combined if all(signs) else max(signs), fragile, factors, sums)
         if node.op == "power":
             exponent = node.args[1]
             modest = exponent.is_constant and abs(exponent.value).max() < _MANY_FACTORS
-            return Facts(combined, fragile or not modest, first.factors, sums)
+            return Facts(combined, fragile or not modest or not first.sign, first.factors, sums)
         if node.op == "reduce" and node.detail[0] == "multiply":
             return Facts(combined, True, sums=sums)
         if node.op == "reduce":
-            return Facts(combined, fragile and not _is_shifted_sum(node), sums=sums + 1)
+            return Facts(combined, fragile and peak_of_shifted_sum(node) is None, sums=sums + 1)
         if node.op == "add":
             nested = max(own.sums + (x.op != "add") for x, own in zip(node.args, parts, strict=True))
             return Facts(combined, fragile, sums=nested)
@@ -210,18 +216,27 @@ class Logarithms:
             return Facts(sign, plain and parts[1].fragile and (from_one or first.fragile), sums=1)
         return Facts(Sign.UNKNOWN)
 
+    def _opens(self, node: Node) -> bool:
+        """Whether to work from the logs of its parts. A sturdy product is opened if its logs cost nothing a row."""
+        facts = self._facts[node]
+        if facts.fragile or facts.sign or node.op not in ("multiply", "divide", "sqrt"):
+            return facts.fragile
+        unsigned = not any(self._facts[each].sign for each in _parts(node))
+        return unsigned and scaled_data(node) is not None
+
     def _log(self, root: Node) -> Node:
-        self._facts_of(root)
+        if not self._facts_of(root).fragile:
+            return ops.log(root)
         pending = [root]
         while pending:
             node = pending[-1]
-            fragile = self._facts[node].fragile
-            needed = _parts(node) if fragile and not _cdf_difference(node) else ()
+            opens = self._opens(node)
+            needed = _parts(node) if opens and not _cdf_difference(node) else ()
             if missing := [each for each in needed if each not in self._logs]:
                 pending += missing
             elif pending.pop() not in self._logs:
                 logs = [self._logs[each] for each in needed]
-                self._logs[node] = self._combine(node, logs) if fragile else ops.log(node)
+                self._logs[node] = self._combine(node, logs) if opens else ops.log(node)
         return self._logs[root]
 
     def _combine(self, node: Node, logs: list[Node]) -> Node:
@@ -235,6 +250,10 @@ class Logarithms:
             return _log_cdf_difference(*found)
         if moved(node):
             return moving(node, logs)
+        if node.op == "multiply":
+            return self._factor(node.args[0], logs[0]) + self._factor(node.args[1], logs[1])
+        if node.op == "divide":
+            return self._factor(node.args[0], logs[0]) + self._factor(node.args[1], -logs[1])
         first, last = logs[0], logs[-1]
         if node.op == "reduce":
             kind, axes = node.detail
@@ -245,4 +264,11 @@ class Logarithms:
             return first + _log_rest(last - first)
         if node.op == "add":
             return ops.logaddexp(*((last, first) if last.is_constant else logs))
-        return {"multiply": first + last, "divide": first - last, "sqrt": first / 2}[node.op]
+        return first / 2
+
+    def _factor(self, node: Node, term: Node) -> Node:
+        """A factor's term in the log of a product. If it has overflowed, the product is unknown, as inf * 0 is."""
+        if self._opens(node) or node.op in ("constant", "variable") or moved(node):
+            return term
+        collapses = node.size > 1 and scaled_data(node)  # which a test of each row would prevent
+        return term if collapses else ops.where(ops.equal(term, np.inf), np.nan, term)
