@@ -1,7 +1,6 @@
 """Python to graph: call a user's function on stand-ins for arrays, and record what it computes."""
 
-from sievewalk.trace import dispatch  # noqa: F401, I001 (first, as the stand-ins and it import each other)
-from sievewalk.trace import rules  # noqa: F401 (fills `dispatch.RULES`)
+from sievewalk.trace import rules  # noqa: F401 (fills `registry.RULES`)
 from sievewalk.trace.recording import record
 from sievewalk.trace.scanning import scan
 from sievewalk.trace.session import UntraceableError

@@ -1,34 +1,23 @@
 """Decides what a call to a library does: run for real on fixed values, follow a rule, or be refused."""
 
+import enum
 import functools
-from collections.abc import Callable
-from types import ModuleType
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from types import GenericAlias, ModuleType, NoneType, UnionType
+from typing import Any
 
 import numpy as np
 
-from sievewalk.trace import ranges, ufuncs
+from sievewalk.trace import ranges, traced, ufuncs
+from sievewalk.trace.registry import ALWAYS, OPERAND_RULES, RULES, Function, rule
 from sievewalk.trace.session import count_operation, current_session, guarded, is_tried, refuse
+from sievewalk.trace.stand_in import StandIn
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Rules by the function's public name. Those of `ALWAYS` apply to fixed arguments too, since they write to
-# them, return views of them, or call a function that may use the parameters.
-RULES: dict[str, Callable[..., Any]] = {}
-ALWAYS: set[str] = set()
+# Values that need no screen.
+ATOMS: tuple[type, ...] = (int, float, complex, str, bytes, range, slice, frozenset, NoneType)
+ATOMS += (np.generic, np.dtype, enum.Enum, UnionType, GenericAlias, StandIn)
 _PLAIN = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
-
-
-def rule(*names: str, always: bool = False) -> Callable[[Function], Function]:
-    """Register a function on traced values as the meaning of these library functions."""
-
-    def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(names, function))
-        ALWAYS.update(names if always else ())
-        return function
-
-    return register
 
 
 def node_rule(*names: str) -> Callable[[Function], Function]:
@@ -57,6 +46,7 @@ def public_name(function: Any) -> str:
     return f"{module.split('._')[0].lstrip('_')}.{name}".lstrip(".")
 
 
+@rule("python operator")
 @guarded
 def operate(real: Callable[..., Any], ufunc: np.ufunc, *operands: Any) -> Any:
     """One of Python's operators."""
@@ -76,6 +66,7 @@ def _may_be_integer_zero(divisor: Any) -> bool:
     return low <= 0 <= high
 
 
+@rule("library call")
 @guarded
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("out") is not None:
@@ -89,7 +80,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if traced.is_known(args) and traced.is_known(kwargs):
         if name not in ALWAYS or not any(isinstance(each, traced.Traced) for each in args):
             return run(function, args, kwargs)
-    elif isinstance(first, labelled.Labelled | selection.Selection) and (own := first.own_rule(name)):
+    elif isinstance(first, StandIn) and (own := first.own_rule(name)):
         return own(*args[1:], **kwargs)
     if not name:
         if kwargs.pop("dtype", None) not in (None, float, np.float64) or kwargs.keys() - {"out"}:
@@ -126,7 +117,7 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     result = function(*traced.known(args), **traced.known(kwargs))
     if type(result) in _PLAIN:
         return result
-    adopted = foreign.adopt(result)
+    adopted = adopt(result)
     if not traced.is_known(adopted):
         refuse(f"{public_name(function)} is given a function that uses the parameters")
     for part in adopted if isinstance(adopted, tuple | list) else [adopted]:
@@ -137,24 +128,27 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     return adopted
 
 
+def adopt(value: Any) -> Any:
+    """What the user's code gets for something that a library returned."""
+    if isinstance(value, ATOMS):
+        return value
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return traced.wrap(value) if value.ndim else value[()]
+    if type(value) in (list, tuple) or hasattr(type(value), "_make"):
+        return getattr(value, "_make", type(value))([adopt(each) for each in value])
+    if type(value) is dict:
+        return {key: adopt(each) for key, each in value.items()}
+    if isinstance(value, Iterator):  # such as the rows of a frame
+        return map(adopt, value)
+    return RULES["library object"](value)
+
+
 def elementwise(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     for operand in operands:
         if type(operand) is not traced.Traced and type(operand) not in _PLAIN:
-            if isinstance(operand, selection.Selection):
-                result = operand.alongside(functools.partial(call, ufunc), operands)
-                result.is_series = any(isinstance(each, type(result)) and each.is_series for each in operands)
-                return result
-            if ufunc is np.matmul and isinstance(operand, foreign.Foreign) and hasattr(operand, "tocoo"):
-                matrix, vector = (
-                    (operand, operands[1]) if operand is operands[0] else (operand.T, operands[0])
-                )
-                return RULES["sparse product"](traced.known(matrix), vector)
-            if labelled.has_labels(operand):
-                return labelled.apply(ufunc, operands)
+            for special in OPERAND_RULES:
+                if (result := special(ufunc, operand, operands)) is not NotImplemented:
+                    return result
     count_operation()
     nodes = [traced.node_of(operand) for operand in operands]
     return traced.wrap(ufuncs.apply_ufunc(ufunc, *nodes))
-
-
-# The stand-ins and the functions above are each spelled in terms of the other.
-from sievewalk.trace import foreign, labelled, selection, traced  # noqa: E402

@@ -1,22 +1,20 @@
 """Functions and objects from libraries, behind a screen that no traced value passes."""
 
 import contextlib
-import enum
 import inspect
 import sys
 from collections.abc import Iterator
-from types import GeneratorType, GenericAlias, NoneType, UnionType
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
 from sievewalk.trace import dispatch, labelled
+from sievewalk.trace.dispatch import adopt
+from sievewalk.trace.registry import RULES, operand_rule, rule
 from sievewalk.trace.session import guarded, refuse
-from sievewalk.trace.traced import StandIn, is_known, known, wrap
+from sievewalk.trace.traced import StandIn, is_known, known
 
-# Values that need no screen.
-ATOMS: tuple[type, ...] = (int, float, complex, str, bytes, range, slice, frozenset, NoneType)
-ATOMS += (np.generic, np.dtype, enum.Enum, UnionType, GenericAlias, StandIn)
 # Given the same arguments, these packages' functions give the same result, and do nothing else.
 _PURE = {"numpy", "scipy", "pandas", "math", "cmath", "statistics", "fractions", "decimal", "re", "datetime"}
 _RANDOM_MODULES = ("numpy.random", "scipy.stats._qmc", "random", "_random", "secrets")
@@ -182,23 +180,21 @@ class Frame(Foreign):
         return len(self.value)
 
 
+@operand_rule
+def _sparse_product(ufunc: np.ufunc, operand: Any, operands: tuple[Any, ...]) -> Any:
+    if not (ufunc is np.matmul and isinstance(operand, Foreign) and hasattr(operand.value, "tocoo")):
+        return NotImplemented
+    matrix, vector = (operand, operands[1]) if operand is operands[0] else (operand.T, operands[0])
+    return RULES["sparse product"](known(matrix), vector)
+
+
 def screen(value: Any) -> Foreign:
     is_frame = "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
     return Frame(value) if is_frame else Foreign(value)
 
 
-def adopt(value: Any) -> Any:
-    """What the user's code gets for something that a library returned."""
-    if isinstance(value, ATOMS):
-        return value
-    if type(value) is np.ndarray and value.dtype.kind in "biuf":
-        return wrap(value) if value.ndim else value[()]
-    if type(value) in (list, tuple) or hasattr(type(value), "_make"):
-        return getattr(value, "_make", type(value))([adopt(each) for each in value])
-    if type(value) is dict:
-        return {key: adopt(each) for key, each in value.items()}
-    if isinstance(value, Iterator):  # such as the rows of a frame
-        return map(adopt, value)
+@rule("library object")
+def _stand_in_for(value: Any) -> Any:
     distribution = statistics_stand_in(value)
     return screen(value) if distribution is None else distribution
 

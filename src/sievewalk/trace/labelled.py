@@ -12,7 +12,8 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, ops
 from sievewalk.graph.node import ancestry, broadcast, compact
-from sievewalk.trace import dispatch, foreign
+from sievewalk.trace import dispatch
+from sievewalk.trace.registry import operand_rule
 from sievewalk.trace.session import guarded, refuse
 from sievewalk.trace.traced import StandIn, Traced, is_known, known, node_of, wrap
 
@@ -153,7 +154,7 @@ def _may_be_nan(node: Node, *, scalars: bool = True) -> bool:
 
 
 def _axes(operand: Any) -> list[Any] | None:
-    value = operand.value if isinstance(operand, foreign.Foreign) else operand
+    value = operand.example() if isinstance(operand, StandIn) and operand.is_known else operand
     pandas = sys.modules["pandas"]
     return value.axes if isinstance(value, Labelled | pandas.Series | pandas.DataFrame) else None
 
@@ -191,10 +192,15 @@ def apply(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     )
 
 
+@operand_rule
+def _on_labelled(ufunc: np.ufunc, operand: Any, operands: Sequence[Any]) -> Any:
+    return apply(ufunc, operands) if has_labels(operand) else NotImplemented
+
+
 def column(value: Any, index: Any) -> Any:
     """What a frame with this index holds after `frame[name] = value`."""
     if is_known(value):
-        return foreign.adopt(sys.modules["pandas"].DataFrame(index=index).assign(new=known(value))["new"])
+        return dispatch.adopt(sys.modules["pandas"].DataFrame(index=index).assign(new=known(value))["new"])
     _require_equal(_axes(value) or [index], [index])
     return Labelled(broadcast(node_of(value), (len(index),)), [index])
 

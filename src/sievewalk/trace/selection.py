@@ -8,6 +8,7 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, ops
 from sievewalk.trace import dispatch, ranges
+from sievewalk.trace.registry import operand_rule
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import StandIn, node_of, wrap
 
@@ -59,7 +60,6 @@ class Selection(StandIn):
         return np.sum(Selection(self.values, self.mask))
 
     def own_rule(self, name: str) -> Callable[..., Any] | None:
-        """The meaning of a NumPy function whose first argument this is, if it has one."""
         short = name.removeprefix("numpy.")
         counted = self.mask & ~ops.isnan(self.values) if self.is_series else self.mask
         if short == "mean":
@@ -84,3 +84,12 @@ class Selection(StandIn):
 
     def __matmul__(self, other: Any) -> Any:
         return (self * other).total()
+
+
+@operand_rule
+def _on_selection(ufunc: np.ufunc, operand: Any, operands: Sequence[Any]) -> Any:
+    if not isinstance(operand, Selection):
+        return NotImplemented
+    result = operand.alongside(functools.partial(dispatch.call, ufunc), operands)
+    result.is_series = any(isinstance(each, Selection) and each.is_series for each in operands)
+    return result

@@ -1,4 +1,4 @@
-"""What all stand-ins share: Python's operators and NumPy's protocols, which lead to `dispatch`."""
+"""What all stand-ins share: Python's operators and NumPy's protocols, which lead to the rules of `dispatch`."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Array
-from sievewalk.trace import dispatch
+from sievewalk.trace.registry import RULES
 from sievewalk.trace.session import refuse
 
 BINARY: dict[str, np.ufunc] = {
@@ -52,11 +52,17 @@ class StandIn:
         """The outcome of an operator such as `+=`."""
         return result
 
+    def own_rule(self, name: str) -> Callable[..., Any] | None:
+        """The meaning of a NumPy function whose first argument this is, if it has one."""
+        return None
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+        return RULES["library call"](
+            ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch.call(function, *args, **kwargs)
+        return RULES["library call"](function, *args, **kwargs)
 
     def _demanded(self, purpose: str) -> Any:
         return self.real_value() if self.is_known else self._on_this_path(purpose)
@@ -83,7 +89,7 @@ class StandIn:
 def _define_operators() -> None:
     def forward(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
         real = getattr(operator, f"__{name}__")
-        return lambda *operands: dispatch.operate(real, ufunc, *operands)
+        return lambda *operands: RULES["python operator"](real, ufunc, *operands)
 
     def reflected(method: Callable[..., Any]) -> Callable[..., Any]:
         return lambda right, left: method(left, right)

@@ -14,7 +14,7 @@ from sievewalk.distributions import Distribution, catalogue
 from sievewalk.distributions.multivariate import Dirichlet, Multinomial, Multivariate, Wishart, as_matrix
 from sievewalk.distributions.univariate import Univariate
 from sievewalk.graph import Node, arrays, ops
-from sievewalk.trace import dispatch, foreign, traced
+from sievewalk.trace import dispatch, traced
 from sievewalk.trace.generator import TracedGenerator, as_integers, shape_of
 from sievewalk.trace.rules.tables import kde_log_density
 from sievewalk.trace.selection import Selection
@@ -58,7 +58,7 @@ class _Fixed(traced.StandIn):
 
 class _Module(_Fixed):
     def __getattr__(self, name: str) -> Any:
-        return foreign.adopt(getattr(self._real, name))
+        return dispatch.adopt(getattr(self._real, name))
 
 
 class _Methods(_Fixed):
@@ -76,7 +76,7 @@ class _Methods(_Fixed):
         if name.startswith("__"):
             raise AttributeError(name)
         if self.is_known and not callable(found := getattr(self.real_value(), name)):
-            return foreign.adopt(found)
+            return dispatch.adopt(found)
         if name not in _COMPILED and not self.is_known:
             refuse(f"{self._label}.{name} cannot be compiled")
         return functools.partial(self._call, name)

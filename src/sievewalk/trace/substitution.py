@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.trace.foreign import ATOMS, Foreign, Frame, package_of, screen, statistics_stand_in
+from sievewalk.trace.dispatch import ATOMS
+from sievewalk.trace.foreign import Foreign, Frame, package_of, screen, statistics_stand_in
 from sievewalk.trace.rules.mapping import vectorize
 from sievewalk.trace.rules.python import BUILTINS, example
 from sievewalk.trace.session import Namespace, refuse

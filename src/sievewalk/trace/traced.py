@@ -12,7 +12,8 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, Shape, arrays, constant
 from sievewalk.graph.node import intern
-from sievewalk.trace import dispatch, ranges
+from sievewalk.trace import ranges
+from sievewalk.trace.registry import RULES
 from sievewalk.trace.session import count_operation, current_session, decide, guarded, refuse, users_line
 from sievewalk.trace.stand_in import BINARY
 from sievewalk.trace.stand_in import StandIn as StandIn
@@ -148,13 +149,13 @@ class Traced(StandIn):
         )
 
     def __getitem__(self, key: Any) -> Any:
-        return dispatch.RULES["getitem"](self, key)
+        return RULES["getitem"](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        dispatch.RULES["setitem"](self, key, value)
+        RULES["setitem"](self, key, value)
 
     def __getattr__(self, name: str) -> Any:
-        return dispatch.RULES["getattr"](self, name)
+        return RULES["getattr"](self, name)
 
     def __copy__(self, memo: Any = None) -> Any:
         return self.copy()

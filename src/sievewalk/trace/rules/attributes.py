@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.trace.dispatch import call, rule, run
+from sievewalk.trace.dispatch import call, run
+from sievewalk.trace.registry import rule
 from sievewalk.trace.session import guarded, refuse
 from sievewalk.trace.traced import Traced
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, constant, ops
 from sievewalk.graph.node import broadcast
-from sievewalk.trace.dispatch import RULES, node_rule, rule
+from sievewalk.trace.dispatch import node_rule
+from sievewalk.trace.registry import RULES, rule
 from sievewalk.trace.session import raise_where, refuse
 from sievewalk.trace.traced import known, node_of, on_nodes, wrap
 

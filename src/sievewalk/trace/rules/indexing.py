@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Node, arrays, constant, ops
-from sievewalk.trace import dispatch, ranges, traced
+from sievewalk.trace import ranges, traced
+from sievewalk.trace.registry import rule
 from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import count_operation, guarded, refuse
 
 
-@dispatch.rule("getitem")
+@rule("getitem")
 @guarded
 def read(array: traced.Traced, key: Any) -> Any:
     if type(key) is int and array.ndim == 1 and not array.is_view:
@@ -38,7 +39,7 @@ def _entry(vector: traced.Traced, position: int) -> Any:
     return traced.wrap(store.read(store.positions[position]) if store.is_patched else store.whole()[position])
 
 
-@dispatch.rule("setitem")
+@rule("setitem")
 @guarded
 def write(array: traced.Traced, key: Any, value: Any) -> None:
     store = array.store
@@ -111,7 +112,7 @@ def _after_writing(array: traced.Traced, key: Any, value: Any) -> Node:
     return ops.where(mask, arrays.reshape(traced.node_of(value), ()), old)
 
 
-@dispatch.rule("numpy.take")
+@rule("numpy.take")
 def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
     source = traced.Traced(traced.node_of(a))
     if axis is None:
@@ -119,17 +120,17 @@ def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
     return source[(slice(None),) * (axis % source.ndim) + (indices,)]
 
 
-@dispatch.rule("numpy.fill_diagonal", always=True)
+@rule("numpy.fill_diagonal", always=True)
 def _fill_diagonal(a: traced.Traced, val: Any) -> None:
     a[(np.arange(min(a.shape)),) * a.ndim] = val
 
 
-@dispatch.rule("numpy.copyto", always=True)
+@rule("numpy.copyto", always=True)
 def _copy_to(dst: traced.Traced, src: Any) -> None:
     dst[...] = src
 
 
-@dispatch.rule("numpy.ufunc.at")
+@rule("numpy.ufunc.at")
 def _at(ufunc: np.ufunc, target: traced.Traced, key: Any, values: Any) -> None:
     if ufunc is not np.add:
         refuse(f"{ufunc.__name__}.at cannot be compiled")

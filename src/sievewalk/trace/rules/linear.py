@@ -11,7 +11,8 @@ import numpy as np
 from sievewalk.graph import Node, arrays, linear_algebra, ops
 from sievewalk.graph.arrays import Axes
 from sievewalk.graph.linear_algebra import over_stack
-from sievewalk.trace.dispatch import call, node_rule, rule
+from sievewalk.trace.dispatch import call, node_rule
+from sievewalk.trace.registry import rule
 from sievewalk.trace.session import raise_where, refuse
 from sievewalk.trace.traced import node_of, wrap
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, loops, ops
-from sievewalk.trace.dispatch import node_rule, rule
+from sievewalk.trace.dispatch import node_rule
+from sievewalk.trace.registry import rule
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import is_known, known, node_of, wrap
 

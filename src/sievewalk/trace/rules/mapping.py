@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import arrays
-from sievewalk.trace.dispatch import call, rule
+from sievewalk.trace.dispatch import call
 from sievewalk.trace.labelled import Labelled, has_labels
+from sievewalk.trace.registry import rule
 from sievewalk.trace.rules.shapes import as_array
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import StandIn, known, node_of, wrap

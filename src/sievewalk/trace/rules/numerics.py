@@ -9,7 +9,8 @@ import numpy as np
 from sievewalk.graph import Node, arrays, constant, loops, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.trace import ranges
-from sievewalk.trace.dispatch import call, node_rule, rule
+from sievewalk.trace.dispatch import call, node_rule
+from sievewalk.trace.registry import rule
 from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import count_operation, refuse
 from sievewalk.trace.traced import node_of, wrap

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Node, arrays, ops
-from sievewalk.trace.dispatch import RULES, call, rule
+from sievewalk.trace.dispatch import call
+from sievewalk.trace.registry import RULES, rule
 from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import raise_where
 from sievewalk.trace.traced import StandIn, Traced, is_known, known, node_of, on_nodes, wrap

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from sievewalk.graph import Node, arrays, loops, ops
 from sievewalk.graph.arrays import Axes
 from sievewalk.trace import ranges
-from sievewalk.trace.dispatch import RULES, node_rule, rule
+from sievewalk.trace.dispatch import node_rule
+from sievewalk.trace.registry import RULES, rule
 from sievewalk.trace.rules.shapes import converted
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import node_of, wrap

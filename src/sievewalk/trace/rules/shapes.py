@@ -9,7 +9,8 @@ import numpy as np
 from sievewalk.graph import Node, arrays, ops, trees
 from sievewalk.graph.node import broadcast
 from sievewalk.trace import ranges
-from sievewalk.trace.dispatch import node_rule, rule
+from sievewalk.trace.dispatch import node_rule
+from sievewalk.trace.registry import rule
 from sievewalk.trace.session import refuse
 from sievewalk.trace.traced import Traced, known, node_of, wrap
 
