@@ -11,6 +11,7 @@ from sievewalk.graph.values import elementwise_function, evaluate
 from sievewalk.native import machine
 from sievewalk.native.functions import VECTOR_FUNCTIONS
 from sievewalk.native.instructions import _C_NAMES, INSTRUCTIONS
+from sievewalk.native.lowering import write_program
 from sievewalk.native.module import Module
 from sievewalk.native.program import Program
 
@@ -93,7 +94,7 @@ def test_every_op_agrees_with_numpy(target):
 def test_valid_code_is_emitted_for_aarch64():
     arm = machine.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
     graphs = [every_op()[:2], *((case.inputs, case.outputs) for case in map(Case, range(6)))]
-    texts = [machine.assembly(Module(4, arm).write_program(*graph, ()), arm) for graph in graphs]
+    texts = [machine.assembly(write_program(Module(4, arm), *graph, ()), arm) for graph in graphs]
     assert all("ret" in text for text in texts)
     assert "fmla" in texts[0] and ".2d" in texts[0]
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from sievewalk.graph import Array, Node, Shape
 from sievewalk.native import machine, stacks
+from sievewalk.native.lowering import write_program
 from sievewalk.native.module import Module
 from sievewalk.native.storage import CACHE_LINE_ENTRIES
 
@@ -33,7 +34,7 @@ class Program:
         self.inputs, self.outputs, self.lanes, self.shared = list(inputs), list(outputs), lanes, set(shared)
         target = target or machine.host()
         module = Module(lanes, target)
-        source = module.write_program(inputs, outputs, self.shared)
+        source = write_program(module, inputs, outputs, self.shared)
         self.data, self.callbacks, self.scratch_entries = (
             module.data,
             module.callbacks,

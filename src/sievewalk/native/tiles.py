@@ -5,49 +5,17 @@ sums for each row. A tile of rows shares those loads and overlaps the waits (Got
 "Anatomy of high-performance matrix multiplication"). Each sum keeps its order, so results do not change.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sievewalk.graph import Node
 from sievewalk.graph.node import ancestry
-from sievewalk.native.assembly import Block, Position, Value
+from sievewalk.native.assembly import Block, Position
 from sievewalk.native.schedule import SMALL, Job, accumulates, looped_axes, row_axis
-from sievewalk.native.storage import CACHE_LINE_ENTRIES, Buffer, Cells, Index, replaced
-
-if TYPE_CHECKING:
-    from sievewalk.native.lowering import Scope
+from sievewalk.native.scope import Scope, Tile
+from sievewalk.native.storage import CACHE_LINE_ENTRIES, Buffer, Cells, replaced
 
 _FEWEST_ROWS, _WIDEST_ROW = 32, 64
 _CACHED_ENTRIES, _ROWS_AHEAD, _WIDEST_PREFETCHED_ROW = 2**17, 64, 128
-
-
-@dataclass
-class Tile:
-    """Some rows of an array. `slots` says where each is kept in the buffer."""
-
-    buffer: Buffer
-    axis: int
-    slots: Mapping[Position, Position]
-
-    def read(self, index: Index) -> Value | None:
-        slot = self.slots.get(index[self.axis])
-        return None if slot is None else self.buffer.read(replaced(index, self.axis, slot))
-
-
-def from_row(scope: Scope, node: Node, index: Index, rows: dict[Position, Buffer]) -> Value:
-    """An entry of an array whose rows are each stored when first needed."""
-    axis = row_axis(node.shape)
-    row = index[axis]
-    if row not in rows:
-        block = scope.code.innermost(scope.block, row)
-        buffer = scope.module.scratch(replaced(node.shape, axis, 1), node.dtype, block)
-        for inner, place in scope.visit(block, node.shape, {axis: row}):
-            buffer.set(inner, replaced(place, axis, 0), scope.compute(node, place))
-        rows[row] = buffer
-    return rows[row].read(replaced(index, axis, 0))
 
 
 def run_tiles(scope: Scope, jobs: list[Job], targets: Mapping[Node, Buffer | Cells]) -> int:

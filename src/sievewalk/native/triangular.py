@@ -4,19 +4,15 @@ A large matrix is taken in panels, and what earlier panels contribute is subtrac
 loads. Each entry's sum keeps its order, so results do not depend on the size of a tile.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from sievewalk.graph import Node
 from sievewalk.native.assembly import Block, Function, Position, Value
+from sievewalk.native.scope import Scope
 from sievewalk.native.storage import Buffer, Storage
-
-if TYPE_CHECKING:
-    from sievewalk.native.lowering import Scope
 
 _PANEL, _SMALLEST_IN_PANELS = 4, 16
 # Reads the factor that belongs to one row or column and one term of the sum.

@@ -1,19 +1,14 @@
 """Emitters for the ops that take and give whole arrays: loops and callbacks."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from sievewalk.graph import Node, loops
 from sievewalk.graph.node import intern
 from sievewalk.native.assembly import Block, Position, Value
 from sievewalk.native.schedule import SMALL
+from sievewalk.native.scope import Scope
 from sievewalk.native.storage import Buffer, Registers, Storage
-
-if TYPE_CHECKING:
-    from sievewalk.native.lowering import Scope
 
 
 class _Carried:
