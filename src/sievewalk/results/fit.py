@@ -4,6 +4,7 @@ import copy
 import html
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -163,9 +164,19 @@ class Fit:
 
     def save(self, path: FilePath) -> None:
         """Write a netCDF file that `load` and ArviZ both open. A failure leaves any older file whole."""
-        from sievewalk.results.files import save
+        from sievewalk.results import netcdf
 
-        save(self, path)
+        description = {
+            "plan": self.plan,
+            "acceptance": self.acceptance,
+            "log_evidence": self.log_evidence,
+            "independent": self.independent,
+            "details": self.details,
+            "priors": self.priors,
+            "recipe": self.recipe,
+            "verdict": asdict(self.verdict),
+        }
+        netcdf.write(path, self.draws, self.labels, description)
 
     def to_frame(self) -> "pd.DataFrame":
         """A column for each row of the summary, indexed by chain and draw."""

@@ -5,16 +5,15 @@ import math
 import platform
 from importlib import resources
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import jinja2
 
 from sievewalk.results import plots
+from sievewalk.results.diagnostics import Verdict
 from sievewalk.results.figure import NotebookFigure
 from sievewalk.results.selection import Entry, choose
-
-if TYPE_CHECKING:
-    from sievewalk.results.fit import Fit
+from sievewalk.results.summary import Summary
 
 CAPTIONS = {
     "density": ("Density", "The shaded part is the 95% interval."),
@@ -25,7 +24,18 @@ CAPTIONS = {
 MOST_ENTRIES, MOST_PAIRED = 8, 5
 
 
-def render(fit: "Fit", entries: list[Entry]) -> str:
+class Reported(Protocol):
+    """What decides the layout. The template also prints the fit's headline, plan, priors and details."""
+
+    independent: bool
+
+    @property
+    def verdict(self) -> Verdict: ...
+
+    def summary(self) -> Summary: ...
+
+
+def render(fit: Reported, entries: list[Entry]) -> str:
     shown = choose(entries, MOST_ENTRIES, fit.verdict.worst)
     paired = choose(entries, MOST_PAIRED, fit.verdict.worst)
     groups = plots.crowded(entries, shown)
