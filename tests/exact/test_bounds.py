@@ -9,7 +9,6 @@ from scipy import special
 
 from sievewalk.exact.bounds.enclosure import RULES, Enclosure
 from sievewalk.exact.bounds.functions import MONOTONE
-from sievewalk.exact.bounds.intervals import Bounds
 from sievewalk.exact.cells import Prover
 from sievewalk.exact.gamma_ratios import as_gamma_ratios
 from sievewalk.exact.quadratics import as_squares
@@ -17,6 +16,7 @@ from sievewalk.exact.region import Region
 from sievewalk.exact.restate import restated
 from sievewalk.exact.target import Target
 from sievewalk.graph import arrays, constant, linear_algebra, loops, ops, variable
+from sievewalk.graph.intervals import Bounds
 from sievewalk.graph.values import evaluate
 from sievewalk.model import Model
 from sievewalk.native.program import Program

@@ -107,6 +107,25 @@ def test_random_indices_are_right_or_flagged(seed):
         assert evaluate([graph], {k: value})[0] == expected
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_an_index_cut_from_a_real_number_is_checked(seed):
+    rng = np.random.default_rng(seed)
+    scale, shift = rng.choice([-3, -0.5, 0.1, 2, 4], 2)
+    low, high = -1.0, rng.choice([1.0, np.inf])
+
+    def function(x):
+        return data[np.floor(scale * x + shift).astype(int)]
+
+    x = variable()
+    graph = record_in(Session(ranges={x: (low, high)}), function, (x,), {})
+    for value in np.linspace(low, min(high, 50), 41):
+        try:
+            expected = function(value)
+        except IndexError:
+            expected = np.inf
+        assert evaluate([graph], {x: value})[0] == expected
+
+
 def test_a_change_point_compiles_with_scipy_stats():
     def kernel(k, early, late):
         return stats.poisson.logpmf(counts[:k], early).sum() + stats.poisson(late).logpmf(k=counts[k:]).sum()

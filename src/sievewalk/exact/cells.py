@@ -8,9 +8,9 @@ import numpy as np
 
 from sievewalk.exact.bounds.affine import form_of, make_form, tightened
 from sievewalk.exact.bounds.enclosure import Enclosure, Watcher
-from sievewalk.exact.bounds.intervals import EPSILON, NEVER, Bounds
 from sievewalk.exact.region import Region
 from sievewalk.graph import Array, Node
+from sievewalk.graph.intervals import EPSILON, NEVER, Bounds
 
 # The entries in one temporary array: few enough to stay in the cache.
 _CHUNK_ENTRIES = 2**16

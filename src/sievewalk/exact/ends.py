@@ -12,10 +12,10 @@ import numpy as np
 
 from sievewalk.errors import ImproperError
 from sievewalk.exact.bounds.enclosure import Enclosure, Watcher, leaves_range
-from sievewalk.exact.bounds.intervals import Bounds
 from sievewalk.exact.cells import Limits, limits_of
 from sievewalk.exact.region import LARGEST, LEAST, innermost
 from sievewalk.graph import Array, Node
+from sievewalk.graph.intervals import Bounds
 from sievewalk.supports import Box, Support
 
 # Bounds on a kernel of one number over intervals, given their lower and upper ends.

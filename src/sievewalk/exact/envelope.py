@@ -9,7 +9,6 @@ import numpy as np
 
 from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact.bounds.enclosure import Enclosure, Watcher, lacks_rule
-from sievewalk.exact.bounds.intervals import Bounds
 from sievewalk.exact.cells import Cells, Limits, Prober, Prover, Surveyor, log_sum
 from sievewalk.exact.ends import MOST_OMITTED, Line, Path, Tail, follow, paths_to_ends, refuse_divergence
 from sievewalk.exact.locate import locate
@@ -19,6 +18,7 @@ from sievewalk.exact.region import Region
 from sievewalk.exact.restate import restated
 from sievewalk.exact.target import Target
 from sievewalk.graph import Array, Node
+from sievewalk.graph.intervals import Bounds
 from sievewalk.kernel import Kernel
 
 _MOST_DIMENSIONS, _MOST_PROBED_DIMENSIONS = 6, 3

@@ -110,10 +110,9 @@ def index(source: Node, key: Any) -> Node:
     """`source[key]` as in NumPy. A node in the key is clamped to its axis, not wrapped if negative."""
     parts = list(key) if isinstance(key, tuple) else [key]
     parts = [part.value if isinstance(part, Node) and part.is_constant else part for part in parts]
-    if len(parts) == source.ndim and all(type(part) is int for part in parts):
-        return gather(
-            source, [range(length)[part] for part, length in zip(parts, source.shape, strict=True)], ()
-        )
+    if len(parts) == source.ndim and all(map(_is_one_integer, parts)):
+        pairs = zip(parts, source.shape, strict=True)
+        return gather(source, [range(size)[part] if type(part) is int else part for part, size in pairs], ())
     # Let NumPy place each unknown index, by putting the numbers of its entries in its stead.
     widths = [axes_taken(part) for part in parts]
     lengths, unknown, axis = list(source.shape), {}, 0
@@ -131,6 +130,10 @@ def index(source: Node, key: Any) -> Node:
     for axis, part in unknown.items():
         indices[axis] = gather(ravel(part), [indices[axis]])
     return gather(source, indices, moved[0].shape)
+
+
+def _is_one_integer(part: Any) -> bool:
+    return type(part) is int or (isinstance(part, Node) and part.dtype is int and not part.shape)
 
 
 def axes_taken(part: Any) -> int:

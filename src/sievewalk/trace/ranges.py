@@ -1,16 +1,21 @@
 """Simple bounds on values. They spare the check of an index, and let a small integer take each value in turn."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, ops
+from sievewalk.graph.intervals import ARITHMETIC, Bounds
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.rewrite import substitute
 from sievewalk.trace.session import MOST_VALUES, Range, current_path, current_session, decide, raise_where
 
 _ANY: Range = (-math.inf, math.inf)
+_MAYBE = np.array(True)  # a range does not rule out NaN
+# For the ops that only choose entries, the arguments from which they choose.
+_SOURCES = {"gather": slice(1), "broadcast": slice(1), "concatenate": slice(None), "where": slice(1, None)}
+_FOLLOWED = {*_SOURCES, "reduce", "add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum"}
+_FOLLOWED |= {"floor", "to_int", "to_float"}
 
 
 def require_between(index: Node, low: int, high: int, counted: Node | bool = True) -> None:
@@ -54,46 +59,30 @@ def enumerated(root: Node) -> Array | None:
 def range_of(root: Node) -> Range:
     """Bounds on all the entries that are not NaN."""
     known = current_session().ranges
-    for node in ancestry([root], lambda each: each in known or each.op not in _RULES):
-        if node in known:
-            continue
-        if node.is_constant and node.size:
-            found = (float(np.min(node.value)), float(np.max(node.value)))
-        elif node.dtype is not bool and node.op in _RULES:
-            found = _RULES[node.op](node, *(known[arg] for arg in node.args))
-        else:
-            found = (0, 1) if node.dtype is bool else _ANY
-        known[node] = found if found[0] <= found[1] else _ANY
+    if root not in known:
+        with np.errstate(all="ignore"):
+            for node in ancestry([root], lambda each: each in known or each.op not in _FOLLOWED):
+                if node not in known:
+                    low, high = _bounded(node, known)
+                    known[node] = (low, high) if low <= high else _ANY
     return known[root]
 
 
-def _hull(*ranges: Range) -> Range:
-    return min(low for low, _ in ranges), max(high for _, high in ranges)
-
-
-def _product(first: Range, second: Range) -> Range:
-    corners = [a * b if a and b else 0 for a in first for b in second]
-    return min(corners), max(corners)
-
-
-def _reduced(node: Node, entries: Range) -> Range:
-    if node.detail[0] == "add" and node.dtype is int:
-        return _product(entries, (node.args[0].size // node.size,) * 2)
-    return entries if node.detail[0] in ("minimum", "maximum") else _ANY
-
-
-_RULES: dict[str, Callable[..., Range]] = {
-    **dict.fromkeys(["gather", "broadcast", "to_float"], lambda node, source, *indices: source),
-    "concatenate": lambda node, *pieces: _hull(*pieces),
-    "where": lambda node, condition, *choices: _hull(*choices),
-    "add": lambda node, a, b: (a[0] + b[0], a[1] + b[1]),
-    "subtract": lambda node, a, b: (a[0] - b[1], a[1] - b[0]),
-    "multiply": lambda node, a, b: _product(a, b),
-    "negative": lambda node, a: (-a[1], -a[0]),
-    "absolute": lambda node, a: (0, max(-a[0], a[1])),
-    "minimum": lambda node, a, b: (min(a[0], b[0]), min(a[1], b[1])),
-    "maximum": lambda node, a, b: (max(a[0], b[0]), max(a[1], b[1])),
-    "floor": lambda node, a: (np.floor(a[0]), np.floor(a[1])),
-    "to_int": lambda node, a: _hull((np.trunc(a[0]), np.trunc(a[1])), (0, 0)),  # NaN becomes 0
-    "reduce": _reduced,
-}
+def _bounded(node: Node, known: dict[Node, Range]) -> Range:
+    """One interval stands for all the entries of an array."""
+    if node.is_constant and node.size:
+        value = node.value
+        return (float(value.min()), float(value.max())) if node.shape else (float(value), float(value))
+    if node.dtype is bool or node.op not in _FOLLOWED:
+        return (0, 1) if node.dtype is bool else _ANY
+    op, args = node.op, [known[arg] for arg in node.args]
+    if op in _SOURCES:
+        lows, highs = zip(*args[_SOURCES[op]], strict=True)
+        return min(lows), max(highs)
+    if op == "reduce":
+        if node.detail[0] != "add" or node.dtype is not int:
+            return args[0] if node.detail[0] in ("minimum", "maximum") else _ANY
+        count = node.args[0].size // node.size
+        op, args = "multiply", [args[0], (count, count)]
+    low, high = ARITHMETIC[op](*(Bounds(np.array(a, float), np.array(b, float), _MAYBE) for a, b in args))[:2]
+    return (np.ceil(low).item(), np.floor(high).item()) if node.dtype is int else (low.item(), high.item())

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sievewalk.exact.bounds.functions import MONOTONE, Monotone
-from sievewalk.exact.bounds.intervals import EPSILON, NEVER, Bounds, Form, absolute
 from sievewalk.graph import Array
+from sievewalk.graph.intervals import EPSILON, NEVER, Bounds, Form, absolute
 
 # Covers the rounding of the op itself, and of the dozen operations that make and use its form.
 ROUNDING = 8 * EPSILON

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.exact.bounds.intervals import (
+from sievewalk.graph import Array
+from sievewalk.graph.intervals import (
     EPSILON,
     NEVER,
     Bounds,
@@ -23,7 +24,6 @@ from sievewalk.exact.bounds.intervals import (
     select,
     unbounded,
 )
-from sievewalk.graph import Array
 from sievewalk.graph.values import elementwise_function
 
 # Relative errors that routines are assumed to keep to: several times the worst that the tests find.

@@ -7,7 +7,8 @@ from functools import reduce
 import numpy as np
 
 from sievewalk.exact.bounds.affine import ROUNDING, form_of, make_form, tightened
-from sievewalk.exact.bounds.intervals import (
+from sievewalk.graph import Array, Node, Shape
+from sievewalk.graph.intervals import (
     EPSILON,
     NEVER,
     Bounds,
@@ -17,7 +18,6 @@ from sievewalk.exact.bounds.intervals import (
     settled_sum,
     unbounded,
 )
-from sievewalk.graph import Array, Node, Shape
 
 
 def filled(array: Array, shape: Shape) -> Array:
