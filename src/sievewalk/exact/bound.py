@@ -14,7 +14,7 @@ from sievewalk.exact.boxes import TOLERANCE
 from sievewalk.exact.cells import Prover, cells_from, log_sum
 from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, omitted_share, require_mass, tails
 from sievewalk.exact.outskirts import share_outside
-from sievewalk.exact.proposal import Proposal, format_bound, refutation
+from sievewalk.exact.proposal import ScipyProposal, format_bound, refutation
 from sievewalk.exact.region import LARGEST, Region, halves
 from sievewalk.exact.restate import restated_entries
 from sievewalk.exact.target import Target, coordinate_bounds
@@ -47,7 +47,7 @@ class _Boxes(NamedTuple):
     lower: Array
 
 
-def _log_density(proposal: Proposal) -> Node:
+def _log_density(proposal: ScipyProposal) -> Node:
     """With the support tested on the value itself: once standardised, rounding would blur its ends."""
     native, value = proposal.native, proposal.variable
     assert native is not None
@@ -67,7 +67,7 @@ def _log_density(proposal: Proposal) -> Node:
 class _Search:
     """`best` is the largest log ratio that is sure to be reached, and `witness` is where."""
 
-    def __init__(self, proposal: Proposal, target: Target) -> None:
+    def __init__(self, proposal: ScipyProposal, target: Target) -> None:
         self.proposal, self.target, region = proposal, target, Region(target)
         if target.dimension > 1:
             sample = proposal.draw(256, np.random.default_rng(0)).reshape(256, -1)[:, : target.dimension]
@@ -160,7 +160,7 @@ class _Search:
         raise EnvelopeError(f"Under one candidate in a million from this proposal would be accepted. {cause}")
 
 
-def _obstacle(proposal: Proposal) -> str | None:
+def _obstacle(proposal: ScipyProposal) -> str | None:
     if proposal.node is None:
         return "the proposal's density cannot be traced"
     if coordinate_bounds(proposal.support) is None or math.prod(proposal.support.shape) > _MOST_DIMENSIONS:
@@ -168,7 +168,7 @@ def _obstacle(proposal: Proposal) -> str | None:
     return obstacle_to_proof(proposal.kernel)
 
 
-def _started(proposal: Proposal) -> _Search:
+def _started(proposal: ScipyProposal) -> _Search:
     search = _Search(proposal, Target(proposal.kernel))
     if search.target.dimension == 1:
         for path, tail in tails(search.prover, np.zeros(1), 0, None):
@@ -179,7 +179,7 @@ def _started(proposal: Proposal) -> _Search:
     return search
 
 
-def _try_outskirts(proposal: Proposal, log_bound: float) -> None:
+def _try_outskirts(proposal: ScipyProposal, log_bound: float) -> None:
     values = proposal.outskirts()
     ratios = proposal.log_ratios(values)
     if ratios.max(initial=-np.inf) > log_bound + TOLERANCE:
@@ -187,7 +187,7 @@ def _try_outskirts(proposal: Proposal, log_bound: float) -> None:
         raise refutation(proposal.describe(values[worst]), float(ratios[worst]), log_bound)
 
 
-def _unproved(proposal: Proposal, log_bound: float) -> Bound:
+def _unproved(proposal: ScipyProposal, log_bound: float) -> Bound:
     """Candidates will test M, but only where they go. So try some places where they seldom or never do."""
     _try_outskirts(proposal, log_bound)
     return Bound(log_bound, certified=False)
@@ -200,7 +200,7 @@ def _refuted(search: _Search, log_bound: float) -> EnvelopeError:
 
 
 @np.errstate(all="ignore")
-def check_bound(proposal: Proposal, log_bound: float) -> Bound:
+def check_bound(proposal: ScipyProposal, log_bound: float) -> Bound:
     """Raises if M is refuted. It is certified only if it is proved."""
     if _obstacle(proposal):
         return _unproved(proposal, log_bound)
@@ -223,7 +223,7 @@ def check_bound(proposal: Proposal, log_bound: float) -> Bound:
 
 
 @np.errstate(all="ignore")
-def find_bound(proposal: Proposal) -> Bound:
+def find_bound(proposal: ScipyProposal) -> Bound:
     if obstacle := _obstacle(proposal):
         raise UnprovedError(f"M cannot be found, because {obstacle}.")
     search = _started(proposal)
@@ -244,7 +244,7 @@ def find_bound(proposal: Proposal) -> Bound:
     return Bound(log_bound, certified=True)
 
 
-def guess_bound(proposal: Proposal) -> Bound:
+def guess_bound(proposal: ScipyProposal) -> Bound:
     """A little more than the largest ratio in a pilot run."""
     largest = float(proposal.log_ratios(proposal.draw(_PILOT, np.random.default_rng(0))).max())
     if not math.isfinite(largest):

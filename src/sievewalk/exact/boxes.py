@@ -5,14 +5,14 @@ import numpy as np
 from sievewalk.errors import EnvelopeError
 from sievewalk.exact.blocks import Candidates, Streams
 from sievewalk.exact.cells import Cells, tilted_fraction
-from sievewalk.exact.envelope import Envelope
+from sievewalk.exact.envelope import CellEnvelope
 from sievewalk.graph import Array
 
 # How far a log-kernel may be above its bound before that is called a failure.
 TOLERANCE = 1e-9
 
 
-def kernel_under(envelope: Envelope, points: Array, ceiling: Array) -> Array:
+def kernel_under(envelope: CellEnvelope, points: Array, ceiling: Array) -> Array:
     """The kernel at the points, after checking that the envelope is above it there."""
     target = envelope.region.target
     values = target.evaluate(points)
@@ -47,7 +47,7 @@ def place_in(cells: Cells, uniform: Array, whole: Array) -> tuple[Array, Array]:
 
 
 class BoxSource(Candidates):
-    def __init__(self, envelope: Envelope) -> None:
+    def __init__(self, envelope: CellEnvelope) -> None:
         self.envelope, self.shares = envelope, cumulative_shares(envelope.cells.upper)
         self.largest_batch = 2**13
         self.parallel = envelope.region.target.kernel.compiled

@@ -34,7 +34,7 @@ _MOST_POLES = 64
 _PROBED_REACH, _PROBED_APPROACH = 2.0**40, 2.0**-330
 
 
-class Envelope(NamedTuple):
+class CellEnvelope(NamedTuple):
     region: Region
     cells: Cells
     certified: bool
@@ -74,7 +74,7 @@ def require_resolution(log_mass: float) -> None:
 
 
 @np.errstate(all="ignore")
-def proved_envelope(target: Target) -> Envelope:
+def proved_envelope(target: Target) -> CellEnvelope:
     if obstacle := obstacle_to_proof(target.kernel):
         raise UnprovedError(f"No envelope can be proved, because {obstacle}.")
     if target.dimension == 1:
@@ -87,7 +87,7 @@ def proved_envelope(target: Target) -> Envelope:
 
 
 @np.errstate(all="ignore")
-def probed_envelope(target: Target) -> Envelope:
+def probed_envelope(target: Target) -> CellEnvelope:
     require_few_dimensions(target.kernel, _MOST_PROBED_DIMENSIONS)
     if target.dimension == 1:
         around = np.zeros(1), np.full(1, 2.0**-20)
@@ -202,7 +202,7 @@ def _poles(
     )
 
 
-def _on_line(surveyor: Surveyor) -> Envelope:
+def _on_line(surveyor: Surveyor) -> CellEnvelope:
     cells, holes = refine_line(surveyor)
     name, log_total = surveyor.region.target.names[0], log_sum(cells.lower)
     heaviest = (cells.low / 2 + cells.high / 2)[np.argmax(cells.lower)] if len(cells.low) else np.zeros(1)
@@ -218,7 +218,7 @@ def _on_line(surveyor: Surveyor) -> Envelope:
     return _finished(surveyor, cells, cells.gap, omitted)
 
 
-def _in_space(surveyor: Surveyor, guess: float, nodes: Sequence[Node] = ()) -> Envelope:
+def _in_space(surveyor: Surveyor, guess: float, nodes: Sequence[Node] = ()) -> CellEnvelope:
     region, omitted = surveyor.region, 0.0
     centre = np.where(region.whole, np.floor(region.centre), region.centre)
     centre = np.clip(centre, region.low, region.high - region.whole)
@@ -237,7 +237,7 @@ def _in_space(surveyor: Surveyor, guess: float, nodes: Sequence[Node] = ()) -> E
 
 def _finished(
     surveyor: Surveyor, cells: Cells, gap: Array, omitted: float, guess: float = -math.inf
-) -> Envelope:
+) -> CellEnvelope:
     """`guess` is a rough log of the kernel's mass. It only decides whether drawing would be too slow."""
     region = surveyor.region
     lower, upper = log_sum(cells.lower), log_sum(cells.upper)
@@ -255,4 +255,4 @@ def _finished(
         )
     rounding = 2.0**-48 * (abs(upper) + 1000)  # of the masses and their sums
     bracket = lower - rounding, upper + math.log1p(2 * omitted) + rounding
-    return Envelope(region, cells.take(cells.upper > -np.inf), isinstance(surveyor, Prover), bracket)
+    return CellEnvelope(region, cells.take(cells.upper > -np.inf), isinstance(surveyor, Prover), bracket)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from sievewalk.exact.envelope import Envelope
+from sievewalk.exact.envelope import CellEnvelope
 from sievewalk.exact.target import entry_names
 from sievewalk.graph import Array
 from sievewalk.kernel import Kernel
 from sievewalk.results.figure import BLUE, VERMILION, NotebookFigure
 
 if TYPE_CHECKING:
-    from sievewalk.exact.proposal import Proposal
+    from sievewalk.exact.proposal import ScipyProposal
 
 _BINS, _GRID, _MOST_PANELS, _FEWEST_IN_A_MODE = 80, 1000, 4, 10
 
@@ -45,7 +45,7 @@ def _histogram(axes: Axes, draws: Array) -> Array:
     return heights
 
 
-def _built_envelope(envelope: Envelope, grid: Array) -> Array:
+def _built_envelope(envelope: CellEnvelope, grid: Array) -> Array:
     cells = envelope.cells.take(np.maximum(envelope.cells.low[:, 0].searchsorted(grid, "right") - 1, 0))
     fraction = (grid + envelope.region.whole / 2 - cells.low[:, 0]) / (cells.high - cells.low)[:, 0]
     return np.where(fraction <= 1, cells.level + cells.slopes[:, 0] * (2 * fraction - 1), -np.inf)
@@ -69,8 +69,8 @@ def _pairs(draws: Array, names: list[str]) -> NotebookFigure:
 def plot(
     draws: Array,
     kernel: Kernel,
-    envelope: Envelope | None,
-    proposal: "Proposal | None",
+    envelope: CellEnvelope | None,
+    proposal: "ScipyProposal | None",
     log_bound: float,
     log_total: float,
 ) -> NotebookFigure:

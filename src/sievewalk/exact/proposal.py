@@ -53,7 +53,7 @@ def refutation(place: str, log_ratio: float, log_bound: float) -> EnvelopeError:
     )
 
 
-class Proposal:
+class ScipyProposal:
     """A SciPy distribution for the kernel's one parameter. `node` is its log density, if it can be traced."""
 
     def __init__(self, distribution: Any, kernel: Kernel) -> None:
@@ -146,7 +146,7 @@ class Proposal:
 class ProposalSource(Candidates):
     """Compiled together with the kernel where both can be traced, and otherwise drawn through SciPy."""
 
-    def __init__(self, proposal: Proposal, log_bound: float) -> None:
+    def __init__(self, proposal: ScipyProposal, log_bound: float) -> None:
         self.proposal, self.log_bound = proposal, log_bound
         entries = math.prod(proposal.support.shape)
         self.largest_batch, self.block = max(1, _BATCH_ENTRIES // entries), max(16, 2**17 // entries)

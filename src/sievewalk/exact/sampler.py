@@ -15,7 +15,7 @@ from sievewalk.exact import blocks
 from sievewalk.exact.bound import check_bound, find_bound, guess_bound
 from sievewalk.exact.boxes import BoxSource
 from sievewalk.exact.envelope import (
-    Envelope,
+    CellEnvelope,
     UnprovedError,
     probed_envelope,
     proved_envelope,
@@ -33,7 +33,7 @@ from sievewalk.supports import Box, Real, Support
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from sievewalk.exact.proposal import Proposal
+    from sievewalk.exact.proposal import ScipyProposal
 
 _REAL = Real()
 _VERIFIED_DRAWS = 16
@@ -44,7 +44,7 @@ _WAYS_OUT = (
 )
 
 
-def source_for(envelope: Envelope) -> blocks.Source:
+def source_for(envelope: CellEnvelope) -> blocks.Source:
     """The quickest way to draw under the envelope, once the user's function has confirmed the kernel."""
     target, boxes = envelope.region.target, BoxSource(envelope)
     target.verify(boxes.batch(_VERIFIED_DRAWS, blocks.streams_of(0))[0])
@@ -95,8 +95,8 @@ class RejectionSampler:
             type(self), log_kernel, support, proposal=proposal, log_M=given, certify=certify
         )
         self._kernel = Model(lambda x: log_kernel(x), x=support).snapshot()
-        self._envelope: Envelope | None = None
-        self._proposal: Proposal | None = None
+        self._envelope: CellEnvelope | None = None
+        self._proposal: ScipyProposal | None = None
         self._lock, self._accepted, self._tried = threading.Lock(), 0, 0
         if proposal is None:
             self._envelope = _build(self._kernel, certify=certify)
@@ -106,9 +106,9 @@ class RejectionSampler:
             self._source = self._from_proposal(proposal, given, certify=certify)
 
     def _from_proposal(self, distribution: Any, given: float | None, *, certify: bool) -> blocks.Source:
-        from sievewalk.exact.proposal import Proposal, ProposalSource
+        from sievewalk.exact.proposal import ProposalSource, ScipyProposal
 
-        self._proposal = proposal = Proposal(distribution, self._kernel)
+        self._proposal = proposal = ScipyProposal(distribution, self._kernel)
         try:
             bound = find_bound(proposal) if given is None else check_bound(proposal, given)
         except UnprovedError as error:
@@ -217,7 +217,7 @@ def _log_bound(M: float | None, log_M: float | None) -> float | None:
     return math.log(M) if M is not None else None if log_M is None else float(log_M)
 
 
-def _build(kernel: Kernel, *, certify: bool) -> Envelope:
+def _build(kernel: Kernel, *, certify: bool) -> CellEnvelope:
     require_few_dimensions(kernel)
     target = Target(kernel)
     try:

@@ -14,7 +14,7 @@ import numpy as np
 from sievewalk.exact.blocks import Streams
 from sievewalk.exact.boxes import cumulative_shares, kernel_under
 from sievewalk.exact.cells import Cells, log_sum, tilted_fraction
-from sievewalk.exact.envelope import Envelope
+from sievewalk.exact.envelope import CellEnvelope
 from sievewalk.graph import Array, Node, loops, ops, variable
 from sievewalk.graph.random import Stream, Words
 from sievewalk.native.program import Frame, Program
@@ -65,7 +65,7 @@ class StripSource:
 
     block, parallel = _BLOCK, True
 
-    def __init__(self, envelope: Envelope) -> None:
+    def __init__(self, envelope: CellEnvelope) -> None:
         self.envelope, self.whole = envelope, bool(envelope.region.whole[0])
         cells, edges = envelope.cells, _edges(envelope.cells)
         low, high, slopes = cells.low[:, 0], cells.high[:, 0], cells.slopes[:, 0]

@@ -17,7 +17,7 @@ _LONGEST_BASIC_BLOCK = 150
 
 
 @dataclass(eq=False)
-class Block:
+class CodeBlock:
     """The body of a loop, or of the function. `repeats` is how often it is known to run."""
 
     depth: int = 0
@@ -33,7 +33,7 @@ class Value(NamedTuple):
     text: str
     dtype: type
     uniform: bool
-    block: Block
+    block: CodeBlock
 
     @property
     def is_literal(self) -> bool:
@@ -47,7 +47,7 @@ class Function:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.declarations: dict[str, str] = {}
-        self.root = Block()
+        self.root = CodeBlock()
         self._cells: list[str] = []
         self._numbers = itertools.count()
         self._written = self._executed = 0
@@ -88,15 +88,15 @@ class Function:
     def lane_numbers(self) -> Value:
         return Value(f"<{', '.join(f'i64 {lane}' for lane in range(self.lanes))}>", int, False, self.root)
 
-    def innermost(self, *places: Position | Block) -> Block:
+    def innermost(self, *places: Position | CodeBlock) -> CodeBlock:
         found = self.root
         for place in places:
             if not isinstance(place, int):
-                block = place if isinstance(place, Block) else place.block
+                block = place if isinstance(place, CodeBlock) else place.block
                 found = block if block.depth > found.depth else found
         return found
 
-    def effect(self, block: Block, instruction: str, dtype: type, uniform: bool = False) -> Value:
+    def effect(self, block: CodeBlock, instruction: str, dtype: type, uniform: bool = False) -> Value:
         """An instruction that must run exactly here."""
         name = f"%v{next(self._numbers)}"
         self._written += 1
@@ -104,7 +104,7 @@ class Function:
         block.lines.append(f"{name} = {instruction}")
         return Value(name, dtype, uniform, block)
 
-    def pure(self, instruction: str, dtype: type, uniform: bool, *operands: Position | Block) -> Value:
+    def pure(self, instruction: str, dtype: type, uniform: bool, *operands: Position | CodeBlock) -> Value:
         block = self.innermost(*operands)
         found: Value | None = block.known.get(instruction)
         if found is None:
@@ -208,17 +208,19 @@ class Function:
         self._cells.append(f"{name} = alloca {self.type_name(dtype, uniform)}")
         return Cell(self, name, dtype, uniform)
 
-    def leave_unless(self, block: Block, condition: Value, loop: Block, *, rare: bool = False) -> None:
+    def leave_unless(
+        self, block: CodeBlock, condition: Value, loop: CodeBlock, *, rare: bool = False
+    ) -> None:
         """If the condition is `rare`, LLVM keeps registers for the path that leaves."""
         label = f"b{next(self._numbers)}"
         odds = ', !prof !{!"branch_weights", i32 1, i32 30}' if rare else ""
         block.lines += [f"br i1 {condition.text}, label %{label}, label %{loop.end}{odds}", f"{label}:"]
 
     @contextmanager
-    def loop(self, parent: Block, limit: Position) -> Iterator[tuple[Block, Position]]:
+    def loop(self, parent: CodeBlock, limit: Position) -> Iterator[tuple[CodeBlock, Position]]:
         """The body of a counted loop, and its counter."""
         number = next(self._numbers)
-        body = Block(
+        body = CodeBlock(
             parent.depth + 1, parent.repeats * (limit if isinstance(limit, int) else 1), f"end{number}"
         )
         if limit == 1:
@@ -247,10 +249,10 @@ class Cell:
     dtype: type
     uniform: bool
 
-    def get(self, block: Block) -> Value:
+    def get(self, block: CodeBlock) -> Value:
         kind = self.function.type_name(self.dtype, self.uniform)
         return self.function.effect(block, f"load {kind}, ptr {self.name}", self.dtype, self.uniform)
 
-    def set(self, block: Block, value: Value) -> None:
+    def set(self, block: CodeBlock, value: Value) -> None:
         stored = value if self.uniform else self.function.widen(value)
         block.lines.append(f"store {self.function.typed(stored)}, ptr {self.name}")

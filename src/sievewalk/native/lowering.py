@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 
 from sievewalk.graph import Node
 from sievewalk.native import tiles, triangular, whole_arrays
-from sievewalk.native.assembly import Block, Value
+from sievewalk.native.assembly import CodeBlock, Value
 from sievewalk.native.batching import batches
 from sievewalk.native.machine import Source
 from sievewalk.native.module import Module
@@ -63,7 +63,7 @@ class Lowering(Scope):
         for node, target in targets.items():
             self.stored[node] = self._finish(node, target, self.block)
 
-    def _prepare(self, node: Node, block: Block) -> Buffer | Cells:
+    def _prepare(self, node: Node, block: CodeBlock) -> Buffer | Cells:
         if not accumulates(node) or node.op == "concatenate":
             return self.buffer(node)
         if node.op == "scatter_add":
@@ -80,7 +80,7 @@ class Lowering(Scope):
         self.fill(target, lambda index: self.code.literal(start))
         return target
 
-    def _finish(self, node: Node, target: Buffer | Cells, block: Block) -> Storage:
+    def _finish(self, node: Node, target: Buffer | Cells, block: CodeBlock) -> Storage:
         if target.shape == node.shape:
             return target.settled(block)
         return Registers(self.code, (), [self._sum_of_logs(target, block)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sievewalk.graph import Array, Node, Shape, loops
 from sievewalk.graph.node import without_repeats
 from sievewalk.native import avx512, machine
-from sievewalk.native.assembly import Block, Function, Value
+from sievewalk.native.assembly import CodeBlock, Function, Value
 from sievewalk.native.functions import VECTOR_FUNCTIONS
 from sievewalk.native.instructions import INSTRUCTIONS
 from sievewalk.native.machine import Source, Target
@@ -90,7 +90,7 @@ class Module:
             self.data.append(data)
         return self._in_memory[node]
 
-    def scratch(self, shape: Shape, dtype: type, block: Block) -> Buffer:
+    def scratch(self, shape: Shape, dtype: type, block: CodeBlock) -> Buffer:
         pointer = self.code.advance(self.address(0), "i64", self._scratch_in_use * self.lanes)
         self._scratch_in_use += math.prod(shape)
         self.scratch_entries = max(self.scratch_entries, self._scratch_in_use)
@@ -102,7 +102,7 @@ class Module:
         yield
         self._scratch_in_use = in_use
 
-    def add_callback(self, node: Node, block: Block) -> tuple[int, list[Buffer]]:
+    def add_callback(self, node: Node, block: CodeBlock) -> tuple[int, list[Buffer]]:
         site, buffers = CallbackSite(node.detail, []), []
         for shape, dtype in [
             ((), bool),

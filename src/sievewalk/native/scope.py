@@ -14,7 +14,7 @@ import numpy as np
 
 from sievewalk.graph import Node, Shape, loops, ops, variable
 from sievewalk.graph.node import COPY_LIMIT_BYTES, without_repeats
-from sievewalk.native.assembly import Block, Position, Value
+from sievewalk.native.assembly import CodeBlock, Position, Value
 from sievewalk.native.elementary import bits_of
 from sievewalk.native.instructions import lane_by_lane
 from sievewalk.native.machine import Source, Target
@@ -99,7 +99,7 @@ class Scope(abc.ABC):
     def __init__(
         self,
         module: Module,
-        block: Block,
+        block: CodeBlock,
         mask: Value,
         given: Mapping[Node, Storage],
         destinations: Mapping[Node, Buffer] | None = None,
@@ -126,8 +126,13 @@ class Scope(abc.ABC):
         return Cells(self.code, shape, [self.code.cell(dtype) for _ in np.ndindex(shape)])
 
     def visit(
-        self, block: Block, shape: Shape, fixed: Mapping[int, Position] | None = None, *, rolled: bool = False
-    ) -> Iterator[tuple[Block, tuple[Position, ...]]]:
+        self,
+        block: CodeBlock,
+        shape: Shape,
+        fixed: Mapping[int, Position] | None = None,
+        *,
+        rolled: bool = False,
+    ) -> Iterator[tuple[CodeBlock, tuple[Position, ...]]]:
         """Each index of the shape that agrees with `fixed`, with the block in which it holds.
 
         If `rolled`, only the smallest axes are unrolled.
@@ -156,7 +161,7 @@ class Scope(abc.ABC):
             self.fill(target, source.read)
 
     def do_row(
-        self, jobs: list[Job], targets: Mapping[Node, Buffer | Cells], block: Block, row: Position
+        self, jobs: list[Job], targets: Mapping[Node, Buffer | Cells], block: CodeBlock, row: Position
     ) -> None:
         for job in jobs:
             for inner, index in self.visit(
@@ -164,7 +169,7 @@ class Scope(abc.ABC):
             ):
                 self._do(job, targets[job.node], inner, index)
 
-    def _do(self, job: Job, target: Buffer | Cells, block: Block, index: Index) -> None:
+    def _do(self, job: Job, target: Buffer | Cells, block: CodeBlock, index: Index) -> None:
         node = job.node
         if not accumulates(node):
             target.set(block, index, self.entry(node, index))
@@ -182,22 +187,22 @@ class Scope(abc.ABC):
                 block, place, self.combine(node.detail[0], target.get(block, place), node.args[0], index)
             )
 
-    def _running_product(self, block: Block) -> Cells:
+    def _running_product(self, block: CodeBlock) -> Cells:
         """The product of the latest factors, and the sum of the logs of the earlier ones."""
         running = self.cells((2,), float)
         running.set(block, [0], self.code.literal(1.0))
         running.set(block, [1], self.code.literal(0.0))
         return running
 
-    def _add_log(self, running: Buffer | Cells, block: Block, factor: Value) -> None:
+    def _add_log(self, running: Buffer | Cells, block: CodeBlock, factor: Value) -> None:
         state = [running.get(block, [0]), running.get(block, [1]), factor]
         for number, value in enumerate(self.inline(_multiply_in, state)):
             running.set(block, [number], value)
 
-    def _sum_of_logs(self, running: Buffer | Cells, block: Block) -> Value:
+    def _sum_of_logs(self, running: Buffer | Cells, block: CodeBlock) -> Value:
         return self._combine_value("add_logs", running.get(block, [1]), running.get(block, [0]))
 
-    def reduced(self, node: Node, block: Block, indices: Sequence[Index]) -> list[Value]:
+    def reduced(self, node: Node, block: CodeBlock, indices: Sequence[Index]) -> list[Value]:
         """Some entries of a reduction, in one loop."""
         (kind, axes), source = node.detail, node.args[0]
         kept = [axis for axis in range(source.ndim) if axis not in axes]

@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from sievewalk.graph import Array, Shape
-from sievewalk.native.assembly import Block, Cell, Function, Position, Value
+from sievewalk.native.assembly import Cell, CodeBlock, Function, Position, Value
 
 Index = Sequence[Position]
 CACHE_LINE_ENTRIES = 8
@@ -69,13 +69,13 @@ class Cells:
         assert isinstance(flat, int)
         return self.cells[flat]
 
-    def get(self, block: Block, index: Index) -> Value:
+    def get(self, block: CodeBlock, index: Index) -> Value:
         return self._cell(index).get(block)
 
-    def set(self, block: Block, index: Index, value: Value) -> None:
+    def set(self, block: CodeBlock, index: Index, value: Value) -> None:
         self._cell(index).set(block, value)
 
-    def settled(self, block: Block) -> Storage:
+    def settled(self, block: CodeBlock) -> Storage:
         return Registers(self.function, self.shape, [cell.get(block) for cell in self.cells])
 
 
@@ -87,7 +87,7 @@ class Buffer:
     shape: Shape
     dtype: type
     pointer: Value
-    block: Block
+    block: CodeBlock
 
     @property
     def _stored(self) -> type:
@@ -111,11 +111,11 @@ class Buffer:
         instruction = _load(self.function, address, self._stored, uniform=False)
         return self._decoded(self.function.pure(instruction, self._stored, False, address, self.block))
 
-    def get(self, block: Block, index: Index) -> Value:
+    def get(self, block: CodeBlock, index: Index) -> Value:
         instruction = _load(self.function, self._address(index), self._stored, uniform=False)
         return self._decoded(self.function.effect(block, instruction, self._stored))
 
-    def set(self, block: Block, index: Index, value: Value) -> None:
+    def set(self, block: CodeBlock, index: Index, value: Value) -> None:
         function, address = self.function, self._address(index)
         value = function.widen(value)
         entry = function.typed(function.convert("sext", value, int) if self.dtype is bool else value)
@@ -128,7 +128,7 @@ class Buffer:
         every_lane = f"{function.type_name(bool)} splat (i1 true)"
         block.lines.append(f"call void @{name}({entry}, {function.typed(address)}, i32 8, {every_lane})")
 
-    def settled(self, block: Block) -> "Buffer":
+    def settled(self, block: CodeBlock) -> "Buffer":
         return Buffer(self.function, self.shape, self.dtype, self.pointer, block)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from sievewalk.graph import Node
 from sievewalk.graph.node import ancestry
-from sievewalk.native.assembly import Block, Position
+from sievewalk.native.assembly import CodeBlock, Position
 from sievewalk.native.schedule import SMALL, Job, accumulates, looped_axes, row_axis
 from sievewalk.native.scope import Scope, Tile
 from sievewalk.native.storage import CACHE_LINE_ENTRIES, Buffer, Cells, replaced
@@ -35,7 +35,7 @@ def run_tiles(scope: Scope, jobs: list[Job], targets: Mapping[Node, Buffer | Cel
             for node in nodes
         }
 
-    def hold(held: dict[Node, Buffer], block: Block, slots: Mapping[Position, Position]) -> None:
+    def hold(held: dict[Node, Buffer], block: CodeBlock, slots: Mapping[Position, Position]) -> None:
         scope.tiles = {
             node: Tile(buffer.settled(block), row_axis(node.shape), slots) for node, buffer in held.items()
         }
@@ -121,7 +121,7 @@ def _is_streamed(node: Node, rows: int) -> bool:
     )
 
 
-def _prefetch(scope: Scope, node: Node, block: Block, row: Position) -> None:
+def _prefetch(scope: Scope, node: Node, block: CodeBlock, row: Position) -> None:
     code, data = scope.code, scope.module.in_memory(node)
     by_rows = data.strides[1] == 1
     lines = -(-node.shape[1] * scope.module.tile_height // CACHE_LINE_ENTRIES) if by_rows else node.shape[1]
@@ -133,7 +133,7 @@ def _prefetch(scope: Scope, node: Node, block: Block, row: Position) -> None:
         inner.lines.append(f"call void @llvm.prefetch.p0(ptr {address.text}, i32 0, i32 2, i32 1)")
 
 
-def _multiply(scope: Scope, node: Node, buffer: Buffer, block: Block, rows: list[Position]) -> None:
+def _multiply(scope: Scope, node: Node, buffer: Buffer, block: CodeBlock, rows: list[Position]) -> None:
     axis = row_axis(node.shape)
     for place, index in scope.visit(block, node.shape, {axis: 0}):
         totals = scope.reduced(node, place, [replaced(index, axis, row) for row in rows])
@@ -141,7 +141,9 @@ def _multiply(scope: Scope, node: Node, buffer: Buffer, block: Block, rows: list
             buffer.set(place, replaced(index, axis, slot), total)
 
 
-def _add_rows(scope: Scope, node: Node, target: Buffer | Cells, block: Block, rows: list[Position]) -> None:
+def _add_rows(
+    scope: Scope, node: Node, target: Buffer | Cells, block: CodeBlock, rows: list[Position]
+) -> None:
     source, (axis,) = node.args[0], node.detail[1]
     for place, index in scope.visit(block, source.shape, {axis: 0}, rolled=True):
         column = index[:axis] + index[axis + 1 :]

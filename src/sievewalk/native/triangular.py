@@ -10,18 +10,18 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from sievewalk.graph import Node
-from sievewalk.native.assembly import Block, Function, Position, Value
+from sievewalk.native.assembly import CodeBlock, Function, Position, Value
 from sievewalk.native.scope import Scope
 from sievewalk.native.storage import Buffer, Storage
 
 _PANEL, _SMALLEST_IN_PANELS = 4, 16
 # Reads the factor that belongs to one row or column and one term of the sum.
-_Factor: TypeAlias = Callable[[Block, Position, Position], Value]
+_Factor: TypeAlias = Callable[[CodeBlock, Position, Position], Value]
 
 
 def _span(
-    code: Function, block: Block, start: Position, stop: Position, step: int = 1
-) -> Iterator[tuple[Block, Position]]:
+    code: Function, block: CodeBlock, start: Position, stop: Position, step: int = 1
+) -> Iterator[tuple[CodeBlock, Position]]:
     """The body of a loop over `range(start, stop, step)`, and its position."""
     count = code.weighted_sum(step - 1, [1, -1], [stop, start])
     if step > 1:
@@ -46,7 +46,7 @@ class _Elimination:
     right: _Factor
 
     def remainders(
-        self, block: Block, rows: Sequence[Position], columns: Sequence[Position], *terms: Position
+        self, block: CodeBlock, rows: Sequence[Position], columns: Sequence[Position], *terms: Position
     ) -> list[Value]:
         """For each row and column, over the range of terms."""
         code, places = self.code, list(itertools.product(rows, columns))
@@ -60,7 +60,9 @@ class _Elimination:
                 total.set(inner, code.intrinsic("fmuladd", *factors, total.get(inner)))
         return [total.get(block) for total in totals]
 
-    def tile(self, block: Block, corner: Sequence[Position], shape: Sequence[int], terms: Position) -> None:
+    def tile(
+        self, block: CodeBlock, corner: Sequence[Position], shape: Sequence[int], terms: Position
+    ) -> None:
         """Subtract the first terms. Beyond the edge, a tile repeats the last row or column, to no harm."""
         rows, columns = (
             [_ahead(self.code, start, offset, length - 1) for offset in range(min(count, length))]
@@ -71,7 +73,7 @@ class _Elimination:
             self.target.set(block, place, value)
 
 
-def _panels(scope: Scope, size: int) -> Iterator[tuple[Block, Position, Position]]:
+def _panels(scope: Scope, size: int) -> Iterator[tuple[CodeBlock, Position, Position]]:
     """Each panel's start and stop."""
     if size < _SMALLEST_IN_PANELS:
         yield scope.block, 0, size
@@ -85,7 +87,7 @@ def cholesky(scope: Scope, node: Node) -> Buffer:
     code, factor, size = scope.code, scope.buffer(node), node.shape[0]
     height = max(2, scope.module.tile_height // 2)
 
-    def read(block: Block, row: Position, column: Position) -> Value:
+    def read(block: CodeBlock, row: Position, column: Position) -> Value:
         return factor.get(block, (row, column))
 
     def beyond(position: Position) -> Position:

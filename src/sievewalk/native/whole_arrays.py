@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from sievewalk.graph import Node, loops
 from sievewalk.graph.node import intern
-from sievewalk.native.assembly import Block, Position, Value
+from sievewalk.native.assembly import CodeBlock, Position, Value
 from sievewalk.native.schedule import SMALL
 from sievewalk.native.scope import Scope
 from sievewalk.native.storage import Buffer, Registers, Storage
@@ -25,7 +25,7 @@ class _Carried:
         for cell, buffer in zip(self.pointers, self.buffers, strict=True):
             cell.set(scope.block, buffer.pointer)
 
-    def enter(self, block: Block) -> tuple[Storage, Buffer | None]:
+    def enter(self, block: CodeBlock) -> tuple[Storage, Buffer | None]:
         """The present value, and where the next one belongs."""
         if self.cells:
             return self.cells.settled(block), None

@@ -15,7 +15,7 @@ from sievewalk.regression.design import Design, code_design, read_response
 from sievewalk.regression.families import find_family
 from sievewalk.regression.fit import RegressionFit
 from sievewalk.regression.formula import Formula
-from sievewalk.regression.posterior import Posterior
+from sievewalk.regression.posterior import RegressionPosterior
 from sievewalk.results.diagnostics import judge
 from sievewalk.results.fit import Fit
 from sievewalk.run.sampling import sample
@@ -59,7 +59,7 @@ def regress(
     response = read_response(parsed, table)
     law.check(response, table)
     design = Design(parsed, code_design(parsed, table))
-    posterior = Posterior(design, law, response, table, priors)
+    posterior = RegressionPosterior(design, law, response, table, priors)
 
     facts = [f"{name} family{law.remark}", f"{len(table):,} rows"]
     if len(table) < len(whole):

@@ -25,7 +25,7 @@ _ROUNDING = 1e-14
 _PREFIX = "scaled_"
 
 
-class Posterior:
+class RegressionPosterior:
     """`priors` holds each row's prior as text."""
 
     def __init__(

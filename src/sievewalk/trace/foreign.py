@@ -136,7 +136,7 @@ class Foreign(StandIn):
         return repr(self.value)
 
 
-class Frame(Foreign):
+class ForeignDataFrame(Foreign):
     """A DataFrame. Columns that are assigned to it are kept aside, where only their names reach them."""
 
     __slots__ = ("added",)
@@ -164,7 +164,7 @@ class Frame(Foreign):
     def assign(self, **columns: Any) -> Any:
         if not self.added and is_known(columns) and not any(map(inspect.isfunction, columns.values())):
             return dispatch.run(self.value.assign, (), columns)
-        wider = Frame(self.value)
+        wider = ForeignDataFrame(self.value)
         wider.added.update(self.added)
         for name, column in columns.items():
             wider[name] = column(wider) if inspect.isfunction(column) else column
@@ -190,7 +190,7 @@ def _sparse_product(ufunc: np.ufunc, operand: Any, operands: tuple[Any, ...]) ->
 
 def screen(value: Any) -> Foreign:
     is_frame = "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
-    return Frame(value) if is_frame else Foreign(value)
+    return ForeignDataFrame(value) if is_frame else Foreign(value)
 
 
 @rule("library object")

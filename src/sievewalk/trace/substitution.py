@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.trace.dispatch import ATOMS
-from sievewalk.trace.foreign import Foreign, Frame, package_of, screen, statistics_stand_in
+from sievewalk.trace.foreign import Foreign, ForeignDataFrame, package_of, screen, statistics_stand_in
 from sievewalk.trace.rules.mapping import vectorize
 from sievewalk.trace.rules.python import BUILTINS, example
 from sievewalk.trace.session import Namespace, refuse
@@ -149,7 +149,7 @@ class Substitution:
         if package_of(value) in _TRANSPARENT and is_code:
             return Foreign(value) if value in (print, open, input) else self._builtin(value)
         screened = screen(value)
-        if isinstance(screened, Frame):
+        if isinstance(screened, ForeignDataFrame):
             self.state.watch_mapping(screened.added, "column")
         return screened
 
