@@ -162,7 +162,7 @@ def test_a_binomial_logit_takes_one_function_of_each_kind_for_each_row(trials):
     graph = record(function, *PARAMETERS)
     assert_keeps_value(function, optimise(stabilise(graph)), graph)
     used = [node.op for node in ancestry([optimise(stabilise(graph))]) if node.size == ROWS]
-    assert [op for op in used if "exp" in op or "log" in op] == ["exp", "log1p"][: 1 + np.ndim(trials)]
+    assert [op for op in used if "exp" in op or "log" in op] == ["logaddexp" if np.ndim(trials) else "exp"]
 
 
 @pytest.mark.parametrize("guarded", [False, True])

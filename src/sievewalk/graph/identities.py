@@ -89,11 +89,11 @@ def _log_chance(node: Node, x: Node) -> Node | None:
 
     At zero, the derivatives of `maximum` and `abs` take the same side, so their sum is right.
     """
-    if x.op != "logaddexp" or not x.args[0].is_filled_with(0):
+    if x.op != "logaddexp" or not x.args[0].is_filled_with(0) or is_logistic_rest(x):
         return None
     t = x.args[1]
     larger, odds = (ops.maximum(0.0, t), -t) if t.op == "negative" else (ops.maximum(t, 0.0), t)
-    return -larger - ops.log1p(ops.exp(-abs(odds)))
+    return -larger - ops.logaddexp(0.0, -abs(odds))
 
 
 def _maximum(node: Node, x: Node, floor: Node) -> Node | None:

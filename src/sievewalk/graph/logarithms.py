@@ -13,7 +13,6 @@ from sievewalk.graph.linear_forms import is_square
 from sievewalk.graph.node import Node, ancestry, constant
 from sievewalk.graph.probabilities import LOG_CDF, canonical, cdf_argument, moved, moving
 from sievewalk.graph.rewrite import rebuild
-from sievewalk.graph.terms import is_logistic_rest
 
 Ranges = Mapping[Node, tuple[float, float]]
 
@@ -134,8 +133,6 @@ class Logarithms:
     def log1p(self, x: Node) -> Node:
         """log1p(x), in those forms only that keep the digits of a tiny result."""
         written, small = ops.log1p(x), self._tidied(x)
-        if is_logistic_rest(written):
-            return written
         whole = canonical(1 + small)
         if whole.op not in ("add", "subtract"):
             exact = all(each.op in ("exp", "constant", *LOG_CDF) or moved(each) for each in _walk(whole))

@@ -10,7 +10,7 @@ from sievewalk.graph.identities import cheaper, without_scale
 from sievewalk.graph.node import Node, ancestry
 from sievewalk.graph.rewrite import rebuild, rewrite
 from sievewalk.graph.statistics import collapse
-from sievewalk.graph.terms import ONE, Sum, Term, split
+from sievewalk.graph.terms import ONE, Sum, Term, is_logistic_rest, split
 
 _FEWEST_ENTRIES = 8
 # log(1 + u) in place of log1p(u) errs by 1e-16 a row, which is nothing in a log density unless scaled up.
@@ -87,11 +87,13 @@ def _improved(term: Term, *, outermost: bool) -> list[Term]:
     if not np.isin(weight.value, (0, 1)).all():
         return [term]
     harmless = outermost and factor.is_constant and abs(factor.value) <= _LARGEST_HARMLESS_FACTOR
+    if is_logistic_rest(summand) and harmless:
+        return _improved(Term(factor, weight, ops.log1p(ops.exp(summand.args[1]))), outermost=True)
     if summand.op == "logaddexp" and harmless and any(_is_finite_constant(arg) for arg in summand.args):
         first, second = summand.args
         # At a tie, the derivatives of `maximum` and `abs` take the same side, so their sum is right.
         larger = Term(factor, weight, ops.maximum(first, second))
-        rest = ops.log1p(ops.exp(-abs(first - second)))
+        rest = ops.logaddexp(0.0, -abs(first - second))
         return [larger, *_improved(Term(factor, weight, rest), outermost=True)]
     if summand.op == "log" or (summand.op == "log1p" and harmless):
         factors = summand.args[0] if summand.op == "log" else 1 + summand.args[0]

@@ -195,12 +195,10 @@ class _Splitter:
 
 
 def is_logistic_rest(node: Node) -> bool:
-    """Whether the node is log1p(exp(-abs(x))), which is never infinite."""
-    for op in ("log1p", "exp", "negative", "absolute"):
-        if node.op != op:
-            return False
-        node = node.args[0]
-    return True
+    """Whether the node is logaddexp(0, -abs(x)), which is never infinite."""
+    if node.op != "logaddexp" or not node.args[0].is_filled_with(0):
+        return False
+    return node.args[1].op == "negative" and node.args[1].args[0].op == "absolute"
 
 
 def _is_positive(part: _Part) -> bool:
