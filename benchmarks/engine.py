@@ -18,7 +18,7 @@ from scipy import special, stats
 import sievewalk as sw
 from sievewalk.distributions import variates
 from sievewalk.graph import arrays, variable
-from sievewalk.graph.derivatives import gradient
+from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.random import Stream, initial_words
 from sievewalk.native import machine
 from sievewalk.native.program import Frame, Program

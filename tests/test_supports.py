@@ -8,8 +8,8 @@ import pytest
 import sievewalk as sw
 from sievewalk.graph import arrays, linear_algebra, variable
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.terms import split
 from sievewalk.graph.rewrite import substitute
-from sievewalk.graph.terms import split
 from sievewalk.graph.values import evaluate
 
 SUPPORTS = {

@@ -10,9 +10,9 @@ from sievewalk import slips
 from sievewalk.callback import Caller
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, loops, ops, variable
-from sievewalk.graph.optimise import optimise
-from sievewalk.graph.rounding import disturbed_values
-from sievewalk.graph.stability import stabilise
+from sievewalk.graph.passes.optimise import optimise
+from sievewalk.graph.passes.rounding import disturbed_values
+from sievewalk.graph.passes.stability import stabilise
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
 from sievewalk.supports import Support

@@ -15,7 +15,7 @@ import numpy as np
 from sievewalk.errors import ModelError
 from sievewalk.float_errors import DIVIDE, INVALID, OVERFLOW, UNDERFLOW, Outcome, watch
 from sievewalk.graph import Array, Node, constant
-from sievewalk.graph.rounding import first_overflow
+from sievewalk.graph.passes.rounding import first_overflow
 from sievewalk.kernel import Kernel
 from sievewalk.supports import Interval, Support
 

@@ -11,9 +11,9 @@ from scipy import stats
 from sievewalk.distributions import from_scipy
 from sievewalk.distributions.catalogue import UNIVARIATE, build
 from sievewalk.graph import arrays, as_node, variable
-from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
-from sievewalk.graph.optimise import optimise
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.passes.optimise import optimise
 from sievewalk.graph.values import evaluate
 
 LEVELS = np.array([1e-5, 0.01, 0.2, 0.5, 0.7, 0.999])

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from sievewalk.distributions import counts, from_scipy, variates
 from sievewalk.graph import constant, variable
-from sievewalk.graph.derivatives import gradient
+from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.values import evaluate
 
 WINDOWS = [

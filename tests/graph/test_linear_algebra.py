@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from sievewalk.graph import constant, linear_algebra, variable
-from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.values import evaluate
 
 

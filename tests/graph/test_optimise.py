@@ -6,11 +6,11 @@ from scipy import special, stats
 from tracing import source
 
 from sievewalk.graph import arrays, ops, variable
-from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
-from sievewalk.graph.optimise import optimise, simplify
-from sievewalk.graph.stability import stabilise
-from sievewalk.graph.terms import split
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.passes.optimise import optimise, simplify
+from sievewalk.graph.passes.stability import stabilise
+from sievewalk.graph.passes.terms import split
 from sievewalk.graph.values import evaluate
 from sievewalk.trace import record
 

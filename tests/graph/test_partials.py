@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from sievewalk.graph import ops, variable
-from sievewalk.graph.derivatives import gradient
-from sievewalk.graph.partials import PARTIALS
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.passes.partials import PARTIALS
 from sievewalk.graph.values import elementwise_function, evaluate
 from sievewalk.native.program import Program
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from random_graphs import Case, random_values
 
-from sievewalk.graph import arrays, dependence, flat, ops, variable
-from sievewalk.graph.derivatives import gradient
+from sievewalk.graph import arrays, flat, ops, variable
+from sievewalk.graph.passes import dependence
+from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.values import evaluate
 
 

@@ -10,11 +10,11 @@ from tracing import source
 
 import sievewalk as sw
 from sievewalk.graph import ops, variable
-from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import ancestry
-from sievewalk.graph.optimise import optimise, simplify
-from sievewalk.graph.stability import stabilise
-from sievewalk.graph.terms import split
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.passes.optimise import optimise, simplify
+from sievewalk.graph.passes.stability import stabilise
+from sievewalk.graph.passes.terms import split
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
 from sievewalk.trace import record

@@ -5,7 +5,7 @@ import pytest
 from random_graphs import Case
 
 from sievewalk.graph import arrays, loops, ops, variable
-from sievewalk.graph.derivatives import gradient
+from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.random import Stream, initial_words
 from sievewalk.graph.values import elementwise_function, evaluate
 from sievewalk.native import machine

@@ -24,7 +24,7 @@ from sievewalk.distributions.terms import (
 from sievewalk.distributions.univariate import Family
 from sievewalk.graph import Node, Shape, ops
 from sievewalk.graph.ops import apply, exp, expm1, gammaln, log1p, log_ndtr, sqrt, square, where
-from sievewalk.graph.partials import LOG_ROOT_TAU
+from sievewalk.graph.passes.partials import LOG_ROOT_TAU
 from sievewalk.graph.random import Stream
 
 _LOG_TWO, _LOG_PI = math.log(2), math.log(math.pi)

@@ -15,7 +15,7 @@ from sievewalk.distributions import counts, terms, variates
 from sievewalk.distributions.terms import every, floats, guard
 from sievewalk.graph import Node, Operand, Shape, arrays, as_node, ops
 from sievewalk.graph.linear_algebra import over_stack
-from sievewalk.graph.partials import LOG_ROOT_TAU
+from sievewalk.graph.passes.partials import LOG_ROOT_TAU
 from sievewalk.graph.random import Stream
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from sievewalk.graph import Node, Operand, as_node, ops
-from sievewalk.graph.identities import LARGEST, exponential, offset_of, positive_multiple
 from sievewalk.graph.node import broadcast
+from sievewalk.graph.passes.identities import LARGEST, exponential, offset_of, positive_multiple
 
 _PROBABILITIES = ("expit", "ndtr")
 

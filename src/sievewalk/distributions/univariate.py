@@ -9,8 +9,8 @@ from sievewalk.distributions import terms
 from sievewalk.distributions.terms import every, guard
 from sievewalk.distributions.variates import joint_shape
 from sievewalk.graph import Node, Operand, Shape, ops
-from sievewalk.graph.identities import exponential
 from sievewalk.graph.node import broadcast
+from sievewalk.graph.passes.identities import exponential
 from sievewalk.graph.random import Stream
 
 Formula = Callable[..., Node]

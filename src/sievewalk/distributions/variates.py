@@ -12,7 +12,7 @@ import numpy as np
 from sievewalk.distributions.terms import always, finite_df, floats
 from sievewalk.graph import Node, Operand, Shape, arrays, as_node, loops, ops
 from sievewalk.graph.node import broadcast, compact
-from sievewalk.graph.partials import LOG_ROOT_TAU
+from sievewalk.graph.passes.partials import LOG_ROOT_TAU
 from sievewalk.graph.random import Stream, Words
 
 # Every rejection method here accepts over half its candidates, so this fails less than once in 2^200.

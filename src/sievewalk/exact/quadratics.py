@@ -11,9 +11,9 @@ import numpy as np
 
 from sievewalk.exact.bounds.enclosure import Enclosure
 from sievewalk.graph import Node, arrays, constant, ops
-from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.intervals import Bounds
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.rewrite import rebuild
 from sievewalk.graph.values import evaluate
 

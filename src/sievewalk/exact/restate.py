@@ -7,8 +7,8 @@ from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.region import LARGEST
 from sievewalk.exact.target import Target
 from sievewalk.graph import Node, arrays, ops, variable
-from sievewalk.graph.logarithms import peak_of_shifted_sum
-from sievewalk.graph.optimise import optimise
+from sievewalk.graph.passes.logarithms import peak_of_shifted_sum
+from sievewalk.graph.passes.optimise import optimise
 from sievewalk.graph.rewrite import rebuild, rewrite, substitute
 
 # From here on a distribution function is short of 1 by less than the least double.

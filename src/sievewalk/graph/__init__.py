@@ -1,4 +1,4 @@
-"""The expression graph: one immutable node type, a few primitive ops, and graph-to-graph passes."""
+"""The expression graph: one immutable node type and a few primitive ops. `passes` analyses and rewrites it."""
 
 from sievewalk.graph.node import Array, Node, Operand, Shape, as_node, constant, variable
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sievewalk.graph import Node, ops
-from sievewalk.graph.partials import LOG_ROOT_TAU
+from sievewalk.graph.passes.partials import LOG_ROOT_TAU
 from sievewalk.graph.random import polynomial
 from sievewalk.native import coefficients
 from sievewalk.native.elementary import at_most, decay, log, log1p, paired_polynomial, unless, with_sign_of

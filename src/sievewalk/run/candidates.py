@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sievewalk.graph import Array
-from sievewalk.graph.derivatives import NotDifferentiableError
+from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.run.hierarchy import MOST_CARRYING, Hierarchy
 from sievewalk.steps.base import Move
 from sievewalk.steps.block import Block

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from sievewalk.graph import Array, arrays, ops, variable
-from sievewalk.graph.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
 from sievewalk.run.limits import require_scratch

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sievewalk.graph import Array
-from sievewalk.graph.dependence import Reach
-from sievewalk.graph.derivatives import NotDifferentiableError
+from sievewalk.graph.passes.dependence import Reach
+from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.graph.values import evaluate
 from sievewalk.steps.block import Block
 from sievewalk.steps.curvature import WIDEST_UNROLLED, Algebra, Band, Rows

@@ -9,7 +9,7 @@ import dataclasses
 import numpy as np
 
 from sievewalk.graph import Array, arrays, constant, variable
-from sievewalk.graph.derivatives import NotDifferentiableError
+from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.graph.rewrite import substitute
 from sievewalk.native.program import Program
 from sievewalk.run.evaluator import Evaluator

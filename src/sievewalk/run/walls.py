@@ -3,8 +3,8 @@
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, ops, variable
-from sievewalk.graph.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.node import ancestry, broadcast
+from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.rewrite import substitute
 from sievewalk.native.program import Program
 from sievewalk.run.evaluator import Evaluator

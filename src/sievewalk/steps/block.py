@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, ops, variable
-from sievewalk.graph.dependence import NONE
-from sievewalk.graph.derivatives import gradient
 from sievewalk.graph.node import broadcast
+from sievewalk.graph.passes.dependence import NONE
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
-from sievewalk.graph.work import work
 from sievewalk.steps.posterior import Piece, Position, Posterior, combine, smooth_part
 
 # Terms up to this size share one scatter: a Python loop over groups makes thousands of them.

@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, loops, ops
-from sievewalk.graph.derivatives import gradient, pull_back
 from sievewalk.graph.node import broadcast
+from sievewalk.graph.passes.derivatives import gradient, pull_back
 
 Vector: TypeAlias = list[Node]
 Matrix: TypeAlias = list[list[Node]]

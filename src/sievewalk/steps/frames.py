@@ -11,10 +11,10 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, constant, ops, variable
 from sievewalk.graph.node import ancestry, broadcast, dependents
-from sievewalk.graph.optimise import optimise
+from sievewalk.graph.passes.optimise import optimise
+from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.trees import leaves, refill
-from sievewalk.graph.work import work
 from sievewalk.steps.block import Block
 from sievewalk.steps.curvature import Algebra, Matrix, Rows, Vector
 from sievewalk.steps.posterior import Piece, Position, smooth_part

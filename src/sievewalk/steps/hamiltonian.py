@@ -10,8 +10,8 @@ import numpy as np
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, arrays, loops, ops, variable
-from sievewalk.graph.derivatives import NotDifferentiableError
-from sievewalk.graph.work import work
+from sievewalk.graph.passes.derivatives import NotDifferentiableError
+from sievewalk.graph.passes.work import work
 from sievewalk.steps.base import Move, Nodes, Rates, Step
 from sievewalk.steps.block import Block
 from sievewalk.steps.chain import Chain

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from sievewalk.graph import Array, Node, constant, variable
-from sievewalk.graph.derivatives import gradient
-from sievewalk.graph.work import work
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.passes.work import work
 from sievewalk.steps.block import Block
 from sievewalk.steps.frames import Frame
 from sievewalk.steps.posterior import Position, combine, smooth_part

@@ -7,7 +7,7 @@ import numpy as np
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, arrays, ops
-from sievewalk.graph.work import work
+from sievewalk.graph.passes.work import work
 from sievewalk.steps.base import Move, Nodes, Rates, Step, listed_names
 from sievewalk.steps.block import Block
 from sievewalk.steps.chain import Chain

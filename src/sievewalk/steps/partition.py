@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sievewalk.graph import Array
-from sievewalk.graph.dependence import NONE, WIDEST
+from sievewalk.graph.passes.dependence import NONE, WIDEST
 from sievewalk.steps.block import Block
 from sievewalk.steps.posterior import Piece, Posterior
 from sievewalk.supports import Box

@@ -7,13 +7,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, constant, dependence, ops, variable
+from sievewalk.graph import Array, Node, arrays, constant, ops, variable
 from sievewalk.graph.node import ancestry
-from sievewalk.graph.optimise import simplify, term_values
+from sievewalk.graph.passes import dependence
+from sievewalk.graph.passes.optimise import simplify, term_values
+from sievewalk.graph.passes.rounding import log_gamma_errors
+from sievewalk.graph.passes.terms import ONE, split
+from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import rebuild, substitute
-from sievewalk.graph.rounding import log_gamma_errors
-from sievewalk.graph.terms import ONE, split
-from sievewalk.graph.work import work
 from sievewalk.kernel import Kernel
 
 Position: TypeAlias = Mapping[str, Node]  # each parameter's free coordinates

@@ -4,8 +4,8 @@ import numpy as np
 
 from sievewalk.exact import require_proper
 from sievewalk.graph import Array, Node, arrays, constant, variable
+from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
-from sievewalk.graph.work import work
 from sievewalk.kernel import Kernel
 from sievewalk.steps.block import Block
 from sievewalk.supports import Box, Integer, Interval

@@ -10,9 +10,9 @@ from sievewalk.exact.bounds.affine import AFFINE, mean_value, tightened
 from sievewalk.exact.bounds.functions import FUNCTIONS, MONOTONE
 from sievewalk.exact.bounds.structure import STRUCTURE, filled, moved, reduction
 from sievewalk.graph import Array, Node, Shape, arrays, constant, intervals, ops, variable
-from sievewalk.graph.derivatives import NotDifferentiableError, partial_derivative
 from sievewalk.graph.intervals import NEVER, Bounds, Form, known, select, unbounded
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.derivatives import NotDifferentiableError, partial_derivative
 from sievewalk.graph.values import is_elementwise
 
 RULES = {**intervals.ARITHMETIC, **FUNCTIONS}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Node, arrays, constant, ops
-from sievewalk.graph.partials import LOG_ROOT_TAU
+from sievewalk.graph.passes.partials import LOG_ROOT_TAU
 from sievewalk.trace.registry import rule
 from sievewalk.trace.rules.curves import cell_of
 from sievewalk.trace.session import raise_where, refuse

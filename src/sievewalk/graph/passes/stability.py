@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from sievewalk.graph import loops, ops
-from sievewalk.graph.logarithms import Logarithms, Ranges
 from sievewalk.graph.node import Array, Node, ancestry, broadcast, constant
-from sievewalk.graph.probabilities import as_logistic, moved
+from sievewalk.graph.passes.logarithms import Logarithms, Ranges
+from sievewalk.graph.passes.probabilities import as_logistic, moved
 from sievewalk.graph.rewrite import rebuild
 from sievewalk.graph.values import is_elementwise
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.graph import arrays, ops
-from sievewalk.graph.cancellation import is_offset, regrouped
 from sievewalk.graph.node import Node, Shape, ancestry, compact, constant
+from sievewalk.graph.passes.cancellation import is_offset, regrouped
 
 ONE = constant(1.0)
 

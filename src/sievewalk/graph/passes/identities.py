@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from sievewalk.graph import ops
-from sievewalk.graph.linear_forms import is_square, known_places
 from sievewalk.graph.node import Array, Node, broadcast, constant
-from sievewalk.graph.terms import is_logistic_rest
+from sievewalk.graph.passes.linear_forms import is_square, known_places
+from sievewalk.graph.passes.terms import is_logistic_rest
 
 LARGEST = float(np.finfo(float).max)
 _DEEPEST = 4  # of the products that are looked into

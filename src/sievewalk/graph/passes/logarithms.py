@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.graph import arrays, ops
-from sievewalk.graph.identities import scaled_data
-from sievewalk.graph.linear_forms import is_square
 from sievewalk.graph.node import Node, ancestry, constant
-from sievewalk.graph.probabilities import LOG_CDF, canonical, cdf_argument, moved, moving
+from sievewalk.graph.passes.identities import scaled_data
+from sievewalk.graph.passes.linear_forms import is_square
+from sievewalk.graph.passes.probabilities import LOG_CDF, canonical, cdf_argument, moved, moving
 from sievewalk.graph.rewrite import rebuild
 
 Ranges = Mapping[Node, tuple[float, float]]

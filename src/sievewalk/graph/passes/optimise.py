@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from sievewalk.graph import arrays, ops
-from sievewalk.graph.groups import by_groups
-from sievewalk.graph.identities import cheaper, without_scale
 from sievewalk.graph.node import Node, ancestry
+from sievewalk.graph.passes.groups import by_groups
+from sievewalk.graph.passes.identities import cheaper, without_scale
+from sievewalk.graph.passes.statistics import collapse
+from sievewalk.graph.passes.terms import ONE, Sum, Term, is_logistic_rest, split
 from sievewalk.graph.rewrite import rebuild, rewrite
-from sievewalk.graph.statistics import collapse
-from sievewalk.graph.terms import ONE, Sum, Term, is_logistic_rest, split
 
 _FEWEST_ENTRIES = 8
 # log(1 + u) in place of log1p(u) errs by 1e-16 a row, which is nothing in a log density unless scaled up.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph.node import Array, Node, ancestry
-from sievewalk.graph.terms import Term
+from sievewalk.graph.passes.terms import Term
 from sievewalk.graph.values import compute, evaluate
 
 _REPEATS = 6

@@ -7,7 +7,7 @@ import numpy as np
 
 from sievewalk.graph import arrays, loops, ops
 from sievewalk.graph.node import Node, Shape, ancestry, as_node, broadcast, dependents, variable
-from sievewalk.graph.partials import PARTIALS
+from sievewalk.graph.passes.partials import PARTIALS
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import SEVERAL_RESULTS, is_elementwise
 

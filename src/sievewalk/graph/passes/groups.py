@@ -9,8 +9,10 @@ import math
 
 import numpy as np
 
-from sievewalk.graph import arrays, cancellation, ops
-from sievewalk.graph.linear_forms import (
+from sievewalk.graph import arrays, ops
+from sievewalk.graph.node import Array, Node, Shape, ancestry, broadcast, constant
+from sievewalk.graph.passes import cancellation
+from sievewalk.graph.passes.linear_forms import (
     MOST_COPIED_ENTRIES,
     Form,
     Reader,
@@ -18,10 +20,9 @@ from sievewalk.graph.linear_forms import (
     is_square,
     known_places,
 )
-from sievewalk.graph.node import Array, Node, Shape, ancestry, broadcast, constant
+from sievewalk.graph.passes.statistics import CANCELLATION, collapse, one_signed
+from sievewalk.graph.passes.terms import ONE, Guard, Sum, Term, split
 from sievewalk.graph.rewrite import rebuild
-from sievewalk.graph.statistics import CANCELLATION, collapse, one_signed
-from sievewalk.graph.terms import ONE, Guard, Sum, Term, split
 from sievewalk.graph.values import is_elementwise
 
 _FEWEST_ROWS = 32

@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from sievewalk.graph import arrays, ops
-from sievewalk.graph.cancellation import cancels
-from sievewalk.graph.linear_forms import Form, Reader, is_square
 from sievewalk.graph.node import Array, Shape
-from sievewalk.graph.terms import ONE, Term
+from sievewalk.graph.passes.cancellation import cancels
+from sievewalk.graph.passes.linear_forms import Form, Reader, is_square
+from sievewalk.graph.passes.terms import ONE, Term
 
 _FEWEST_ROWS = 8
 # Residuals below this share of the data have lost digits that are worth recovering.
