@@ -15,7 +15,7 @@ LAYERS = [
     {"distributions", "numerics"},
     {"trace"},
     {"native"},
-    {"model", "kernel", "supports", "callback", "slips", "float_errors", "lost_mass"},
+    {"model", "kernel", "guards", "supports", "callback", "slips", "float_errors", "lost_mass"},
     {"results"},
     {"exact"},
     {"steps"},

@@ -53,6 +53,7 @@ class Kernel:
         self._differences = [] if differences is None else differences
         self._precision = float(np.finfo(float).eps)
         self.obstacle: str | None = None
+        self.has_branches = False  # on its parameters, as far as it was traced
         try:
             self.plain = self._traced()
         except UntraceableError as error:
@@ -66,7 +67,10 @@ class Kernel:
         if self._differences:
             raise UntraceableError(self._differences[0])
         session = Session(ranges=dict(self._ranges))
-        result = record_in(session, self.function, (), self.variables)
+        try:
+            result = record_in(session, self.function, (), self.variables)
+        finally:
+            self.has_branches = session.has_branches
         slips.check_is_one_number(result)
         plain = ops.cast(result[(0,) * result.ndim], float)
         slips.check_broadcasting(plain, session)

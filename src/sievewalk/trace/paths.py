@@ -41,7 +41,7 @@ def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_d
     depths: list[int] = []  # of the paths that gave a value
     for _ in range(MOST_PATHS):
         path = Path(session, planned)
-        outcome = _follow(run, path, where, is_density=is_density)
+        outcome = follow(run, path, where, is_density=is_density)
         if outcome.values is not None:
             depths.append(len(path.decided))
         if len(depths) > MOST_VALUES or _doubles_in_a_loop(depths, path):
@@ -62,7 +62,7 @@ def _doubles_in_a_loop(depths: list[int], path: Path) -> bool:
     return is_full and path.lines.count(path.lines[-1]) > 2 * math.log2(MOST_VALUES)
 
 
-def _follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density: bool) -> Outcome:
+def follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density: bool) -> Outcome:
     token = current_path.set(path)
     try:
         with np.errstate(all="ignore"):

@@ -26,8 +26,14 @@ def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return record_in(Session(), function, args, kwargs)
 
 
-def record_in(session: Session, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """As `record`, leaving its observations in the session."""
+def record_in(
+    session: Session,
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: dict[str, Any],
+    explore: Callable[..., list[Node]] = explore,
+) -> Any:
+    """As `record`, leaving its observations in the session. `explore` takes the ways through the branches."""
     where = session.where = definition(function)
     streams = {each: each.words for each in (*args, *kwargs.values()) if isinstance(each, Stream)}
     substitution = Substitution()

@@ -46,6 +46,7 @@ class Session:
     operations: int = 0
     placeholders: set[Node] = field(default_factory=set)  # those of the steps of scans
     has_single_precision: bool = False
+    has_branches: bool = False
     ranges: dict[Node, Range] = field(default_factory=dict)  # bounds on the entries, where they are known
     # For telling a slip in broadcasting from a deliberate table of all pairs:
     squares: dict[Node, str] = field(default_factory=dict)  # each square result, with the user's line
@@ -155,6 +156,7 @@ def decide(condition: Node) -> bool:
         if taken >= MOST_PATHS:
             refuse(TOO_MANY_PATHS)
         path.lines.append(users_line())
+        path.session.has_branches = True
         path.decided[condition] = path.planned[taken] if taken < len(path.planned) else True
     return path.decided[condition]
 

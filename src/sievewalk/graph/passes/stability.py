@@ -8,6 +8,7 @@ from sievewalk.graph import loops, ops
 from sievewalk.graph.node import Array, Node, ancestry, broadcast, constant
 from sievewalk.graph.passes.logarithms import Logarithms, Ranges
 from sievewalk.graph.passes.probabilities import as_logistic, moved
+from sievewalk.graph.passes.terms import is_logistic_rest
 from sievewalk.graph.rewrite import rebuild
 from sievewalk.graph.values import is_elementwise
 
@@ -55,7 +56,7 @@ def _may_vanish(logarithm: Node) -> bool:
     for node in ancestry([logarithm], lambda each: not (each.op in ("add", "subtract") or moved(each))):
         if node.is_constant and (node.value == -np.inf).any():
             return True
-        if node.op in ("log", "log1p") and not _is_parameter(node.args[0]):
+        if node.op in ("log", "log1p") and not _is_parameter(node.args[0]) and not is_logistic_rest(node):
             return True
     return False
 

@@ -180,7 +180,7 @@ class _Splitter:
             if fill.is_constant and fill.size == 1:
                 number = fill.value.item()
                 if math.isnan(number) or (number == -math.inf and _is_positive(part)):
-                    self.result.guards += [Guard(each, number) for each in _alternatives(violated)]
+                    self.result.guards += [Guard(each, number) for each in alternatives(violated)]
                     return [part._replace(node=rest)]
         return None
 
@@ -218,7 +218,7 @@ def _only_sums_or_reorders(node: Node) -> bool:
     return bool((np.bincount(np.ravel(flat), minlength=node.size) == 1).all())
 
 
-def _alternatives(violated: Node) -> Iterable[Node]:
+def alternatives(violated: Node) -> Iterable[Node]:
     """Smaller conditions, such that the whole is true somewhere exactly if one of them is."""
     pending, seen = [violated], set()
     while pending:
