@@ -13,27 +13,13 @@ from sievewalk.exact.bounds.enclosure import Enclosure
 from sievewalk.graph import Node, arrays, constant, ops
 from sievewalk.graph.intervals import Bounds
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.rewrite import rebuild
 from sievewalk.graph.values import evaluate
 
-_OTHER = 3  # stands for any degree above two, and for what is no polynomial
-_LINEAR_OPS = frozenset({"add", "subtract", "negative", "broadcast", "concatenate"})
 _HESSIAN_ERROR, _MOST_BLUR = 2.0**-44, 1e-2
 _ZERO = constant(0.0)
-
-
-def _degree(node: Node, degrees: Sequence[int]) -> int:
-    if node.is_constant or node.dtype is not float:
-        return 0 if node.is_constant else _OTHER
-    if node.op == "variable":
-        return 1
-    if node.op == "multiply":
-        return min(sum(degrees), _OTHER)
-    if node.op in ("divide", "gather") and not any(degrees[1:]):
-        return degrees[0]
-    is_linear = node.op in _LINEAR_OPS or (node.op == "reduce" and node.detail[0] == "add")
-    return max(degrees) if is_linear else _OTHER
 
 
 def _has_cross_terms(quadratic: Node) -> bool:
@@ -78,7 +64,8 @@ def _completed(quadratic: Node, inputs: Sequence[Node]) -> Node | None:
 
 
 def as_squares(root: Node, inputs: Sequence[Node]) -> Node:
-    degrees: dict[Node, int] = {}
+    ordered = ancestry([root])
+    degree = degrees(ordered, {node for node in ordered if node.op == "variable"})
     # Each scalar as a quadratic plus the rest, since a sum may mix its quadratic's terms with others.
     parts: dict[Node, tuple[Node, Node]] = {}
     new: dict[Node, Node] = {}
@@ -92,10 +79,9 @@ def as_squares(root: Node, inputs: Sequence[Node]) -> Node:
             )
         return new[node]
 
-    for node in ancestry([root]):
-        degrees[node] = _degree(node, [degrees[arg] for arg in node.args])
-        if degrees[node] < _OTHER:
-            if node.shape or degrees[node] < 2:
+    for node in ordered:
+        if degree[node] <= 2:
+            if node.shape or degree[node] < 2:
                 new[node] = node
             else:
                 parts[node] = node, _ZERO
