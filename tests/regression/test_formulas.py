@@ -267,3 +267,23 @@ def test_a_panel_as_an_r_user_writes_it(data):
     assert panel.summary().equals(plain.summary())
     rows = [data[:1], data.iloc[0], {"x": data.x[0], "firm": 0}]
     assert len({panel.predict(row)["mean"].mean() for row in rows}) == 1
+
+
+@pytest.mark.parametrize(("arguments", "width"), [("df=5", 5), ("df=1", 1), ("df=4, center=False", 4)])
+def test_natural_splines_span_what_patsys_do_beyond_the_data_too(arguments, width):
+    data = pd.DataFrame({"x": np.random.default_rng(0).gamma(2, size=50), "y": 0.0})
+    new, centred = pd.DataFrame({"x": np.linspace(-5, 20, 40)}), "center" not in arguments
+    design, table = design_of(f"y ~ {int(centred)} + cr(x, {arguments})", data)
+    ours = np.vstack([design.common.matrix(rows) for rows in (table, new)])
+    theirs = patsy.dmatrix(f"0 + cr(x, df={width + centred})" if width > 1 else "x", data)
+    theirs = np.vstack([theirs, patsy.dmatrix(theirs.design_info, new)])
+    assert ours.shape == theirs.shape
+    assert np.allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs)
+
+
+@pytest.mark.parametrize("term", ["B(g)", "binary(g, 'b')", "cr(x, df=3)", "tp(x, df=3, max_knots=20)"])
+def test_a_restored_formula_codes_one_new_row_as_it_did_the_fitted_ones(term):
+    data = pd.DataFrame({"x": np.arange(30.0) ** 2, "g": list("abc") * 10, "y": 0.0})
+    design, table = design_of(f"y ~ {term}", data)
+    restored = Design(Formula.restore(design.formula.record(set(data))), design.record)
+    assert np.allclose(restored.common.matrix(table[2:3]), design.common.matrix(table)[2])
