@@ -32,7 +32,7 @@ def each(function, count=1):
 
 # The same vocabulary in doubles and in arbitrary precision.
 DOUBLES = types.SimpleNamespace(
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "logaddexp")},
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "logaddexp", "cosh")},
     **{name: getattr(special, name) for name in ("erf", "erfc", "ndtr", "expit", "gamma", "logsumexp")},
     cdf=stats.norm.cdf,
     sf=stats.norm.sf,
@@ -42,6 +42,7 @@ DOUBLES = types.SimpleNamespace(
 )
 EXACT = types.SimpleNamespace(
     **{name: each(getattr(mpmath, name)) for name in ("exp", "expm1", "log", "log1p", "tanh", "gamma")},
+    cosh=each(mpmath.cosh),
     erf=each(mpmath.erf),
     erfc=each(mpmath.erfc),
     ndtr=each(mpmath.ncdf),
@@ -78,6 +79,9 @@ LINKS = [
     (lambda m, t: m.exp(t) / (m.exp(t) + 1), 800),
     (lambda m, t: (1 + m.exp(-t)) ** -1, 800),
     (lambda m, t: 1 - 1 / (1 + m.exp(t)), 800),
+    (lambda m, t: 1 / (1 + 10.0**-t), 350),
+    (lambda m, t: np.e**t / (1 + np.e**t), 800),
+    (lambda m, t: m.exp(t / 2) / (m.exp(-t / 2) + m.exp(t / 2)), 800),
     (lambda m, t: m.expit(t), 800),
     (lambda m, t: m.expit(t)[::-1], 800),
     (lambda m, t: (1 + m.tanh(t / 2)) / 2, 800),
@@ -132,10 +136,39 @@ ORDERED = [
 
 
 @pytest.mark.parametrize("chance", ORDERED, ids=source)
-@pytest.mark.parametrize(("link", "far"), [LINKS[at] for at in (0, 4, 8, 9, 11)])
+@pytest.mark.parametrize(("link", "far"), [LINKS[at] for at in (0, 4, 7, 11, 12, 14)])
 def test_ordered_choice(link, far, chance):
     point = np.append(far * np.repeat([1, -1, -0.3], 3), x[9:])
     assert_exact(lambda m, t: m.log(chance(lambda z: link(m, z), t)).sum(), point, 450)
+
+
+@pytest.mark.parametrize(
+    ("family", "shape", "log_survival"),
+    [
+        (stats.lognorm, 0.1, lambda z: special.log_ndtr(-np.log(z) / 0.1)),
+        (stats.fisk, 30, lambda z: special.log_expit(-30 * np.log(z))),
+        (stats.weibull_min, 1.5, lambda z: -(z**1.5)),
+    ],
+    ids=["lognormal", "log-logistic", "Weibull"],
+)
+def test_censored_survival_times(family, shape, log_survival):
+    times = np.geomspace(0.5, 900, ROWS)
+    start, end = log_survival(times / 1.1), log_survival(2 * times / 1.1)
+
+    def cdf(at, scale):
+        return family.cdf(at, shape, scale=scale)
+
+    def sf(at, scale):
+        return family.sf(at, shape, scale=scale)
+
+    for rows_at, expected in [
+        (lambda s: np.log(1 - cdf(times, s)), start),
+        (lambda s: np.log1p(-cdf(times, s)), start),
+        (lambda s: np.log(cdf(2 * times, s) - cdf(times, s)), start + np.log1p(-np.exp(end - start))),
+        (lambda s: np.log(sf(times, s) - sf(2 * times, s)), start + np.log1p(-np.exp(end - start))),
+    ]:
+        model = sw.Model(lambda s, rows_at=rows_at: rows_at(s).sum(), s=sw.Positive())
+        assert model.log_density(s=1.1) == pytest.approx(expected.sum(), rel=1e-11)
 
 
 def softmax(m, t):
@@ -171,6 +204,8 @@ def running_product(factors):
         lambda m, t: m.log(m.exp(-t[0]) * t[0] ** (200 * trials) / m.gamma(t[0])).sum(),
         lambda m, t: m.log(m.exp(-t[0]) - m.exp(-t[0] - 1)),
         lambda m, t: m.log(m.pdf(t) / m.cdf(t)).sum(),
+        lambda m, t: m.log(m.cosh(t)).sum(),
+        lambda m, t: m.log(0.25 / m.cosh(t / 2) ** 2).sum(),
     ],
     ids=source,
 )

@@ -175,7 +175,7 @@ class Logarithms:
             if node.is_constant:
                 return Facts(Sign(int((node.value < 0).any())), factors=0)
             unsigned = node.op in _UNSIGNED or self._ranges.get(node, (-1, 1))[0] >= 0
-            return Facts(Sign(not unsigned), node.op in ("exp", "gamma", "beta", *LOG_CDF))
+            return Facts(Sign(not unsigned), node.op in ("exp", "cosh", "gamma", "beta", *LOG_CDF))
         signs, first = [each.sign for each in parts], parts[0]
         fragile, sums = any(each.fragile for each in parts), max(each.sums for each in parts)
         combined = Sign.MIXED if any(signs) else Sign.NONNEGATIVE
@@ -239,6 +239,8 @@ class Logarithms:
     def _combine(self, node: Node, logs: list[Node]) -> Node:
         if node.op == "exp":
             return node.args[0]
+        if node.op == "cosh":
+            return ops.logaddexp(node.args[0], -node.args[0]) - math.log(2)
         if node.op in LOG_CDF:
             return LOG_CDF[node.op](node.args[0])
         if node.op in ("gamma", "beta"):

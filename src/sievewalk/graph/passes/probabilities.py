@@ -68,15 +68,27 @@ def _affine(node: Node, depth: int = _DEEPEST) -> tuple[float, float, Node]:
     return 0.0, 1.0, node
 
 
+def _exponent(node: Node) -> Node | None:
+    """The t of a node that is exp(t), or a power of a fixed base such as the 10 of Elo ratings."""
+    if node.op == "power" and 0 < (base := _number(node.args[0]) or 0) < math.inf:
+        return math.log(base) * node.args[1]
+    return node.args[0] if node.op == "exp" else None
+
+
 def as_logistic(node: Node) -> Node:
-    """1 / (1 + exp(-t)) and exp(t) / (1 + exp(t)) as expit(t)."""
-    if node.op == "divide":
-        above, (offset, slope, odds) = node.args[0], _affine(node.args[1])
-        if odds.op == "exp" and offset == slope == 1:
-            if above is odds:
-                return ops.expit(odds.args[0])
-            if above.is_constant:
-                return above * ops.expit(-odds.args[0])
+    """1 / (1 + exp(-t)), exp(t) / (1 + exp(t)) and exp(s + t) / (exp(s + t) + exp(s)) as expit(t)."""
+    if node.op != "divide":
+        return node
+    above, below = node.args
+    offset, slope, odds = _affine(below)
+    if offset == slope == 1 and (t := _exponent(odds)) is not None:
+        if above is odds:
+            return ops.expit(t)
+        if above.is_constant:
+            return above * ops.expit(-t)
+    for own, other in (below.args, below.args[::-1]) if below.op == "add" else ():
+        if own is above and (t := _exponent(own)) is not None and (s := _exponent(other)) is not None:
+            return ops.expit(t - s)
     return node
 
 
@@ -117,13 +129,37 @@ def cdf_argument(node: Node, family: str, depth: int = _DEEPEST) -> Node | None:
     return moving(node, sources) if sources else None
 
 
+def _cdf_from_log(x: Node) -> Node | None:
+    """exp(x), if x is the log of a distribution function. A lognormal's and a log-logistic's are traced so."""
+    if x.op == "log_ndtr":
+        return ops.apply("ndtr", x.args[0])
+    if x.op == "negative" and x.args[0].op == "logaddexp" and x.args[0].args[0].is_filled_with(0):
+        return ops.expit(-x.args[0].args[1])
+    return None
+
+
+def _is_exponential(node: Node, depth: int = _DEEPEST) -> bool:
+    """Whether each entry is an exponential or a constant."""
+    sources = moved(node) if depth else ()
+    if not sources:
+        return node.op in ("exp", "constant")
+    return all(_is_exponential(each, depth - 1) for each in sources)
+
+
 def canonical(node: Node) -> Node:
     """An equal node, with `expit` or `ndtr` for their other spellings. Its arguments must be canonical already."""
+    if node.op == "exp" and (cdf := _cdf_from_log(node.args[0])) is not None:
+        return broadcast(cdf, node.shape)
     if node.op == "where":
         for family in LOG_CDF:
             argument = cdf_argument(node, family)
             if argument is not None and any(each.size == node.size for each in moved(node)):
                 return broadcast(ops.apply(family, argument), node.shape)
+    if node.op == "subtract" and not any(each.is_constant for each in node.args):
+        # (1 - exp(a)) - (1 - exp(b)), as for a time that is known to lie in an interval
+        first, last = map(complement, node.args)
+        if first is not None and last is not None and _is_exponential(first) and _is_exponential(last):
+            return last - first
     offset, slope, core = _affine(as_logistic(node))
     if offset == 0 and slope > 0 and (core.op in LOG_CDF or slope == 1):
         return slope * core

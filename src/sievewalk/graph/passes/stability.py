@@ -32,7 +32,7 @@ def _stabilised(roots: list[Node], ranges: Ranges) -> list[Node]:
             node = (logarithms.log if node.op == "log" else logarithms.log1p)(node.args[0])
         elif node.op == "loop":
             node = loops.with_results(node, _stabilised(list(node.detail.results), {}))
-        elif node.op == "divide" and node.args[0].op == "exp":
+        elif node.op == "divide" and node.args[0].op in ("exp", "power"):
             node = as_logistic(node)
         elif old.op == node.op == "multiply":
             for weight, logarithm in (old.args, old.args[::-1]):
@@ -151,7 +151,7 @@ def _binomial(node: Node, chance: Node, odds: Node) -> Node | None:
             or not np.isfinite(slope * offset.value).all()
         ):
             continue
-        both = _either(odds, weights, ops.log_expit) if slope.any() or mirrored.any() else None
+        both = _either(odds, weights[::-1], _log_failure) if slope.any() or mirrored.any() else None
         if both is None and slope.any():
             parts = zip(weights, (odds, -odds), strict=True)
             both = sum((each * ops.log_expit(t) for each, t in parts if each.any()), constant(0.0))
@@ -161,7 +161,12 @@ def _binomial(node: Node, chance: Node, odds: Node) -> Node | None:
     return None
 
 
-def _either(t: Node, weights: list[Array], log_cdf: Callable[[Node], Node]) -> Node | None:
+def _log_failure(t: Node) -> Node:
+    """log(1 - expit(t)), which needs no change of sign in each row, as log_expit(t) does."""
+    return -ops.logaddexp(0.0, t)
+
+
+def _either(t: Node, weights: list[Array], log_chance: Callable[[Node], Node]) -> Node | None:
     """One function for each row in place of two, if each row is a success or a failure and has its own t."""
     if max(each.size for each in weights) != t.size or np.broadcast(*weights).shape != t.shape:
         return None
@@ -169,7 +174,7 @@ def _either(t: Node, weights: list[Array], log_cdf: Callable[[Node], Node]) -> N
     by_row = any(each.size == t.size and each.op in ("constant", "reduce") for each in region)
     if not by_row or (weights[0] * weights[1]).any():
         return None
-    return _data(weights[0] + weights[1]) * log_cdf(_data(np.where(weights[0] != 0, 1.0, -1.0)) * t)
+    return _data(weights[0] + weights[1]) * log_chance(_data(np.where(weights[0] != 0, 1.0, -1.0)) * t)
 
 
 def _data(values: Array) -> Node:
