@@ -14,13 +14,13 @@ from scipy import stats
 
 import sievewalk as sw
 from sievewalk.graph import arrays, variable
+from sievewalk.inference.plan import assign
 from sievewalk.native.program import Program
-from sievewalk.run.planner import assign
-from sievewalk.run.sweep import Sweep
-from sievewalk.steps.block import Block
-from sievewalk.steps.geometry import Mode, Survey
-from sievewalk.steps.natural import is_integer
-from sievewalk.steps.posterior import Posterior
+from sievewalk.numerics.ellipsoid import Mode, Survey
+from sievewalk.runtime.sweep import Sweep
+from sievewalk.samplers.unconstrain import is_integer
+from sievewalk.target.block import Block
+from sievewalk.target.target import Target
 
 # For each call of `assert_invariant`, over all its sets. With under 200 calls, sound code fails one of them
 # for under 1 seed in 5,000.
@@ -37,8 +37,8 @@ class Law:
     chains: int = 10_000
 
     @cached_property
-    def posterior(self):
-        return Posterior(self.model.snapshot())
+    def target(self):
+        return Target(self.model.snapshot())
 
     @cached_property
     def _unconstrain(self):
@@ -52,7 +52,7 @@ class Law:
         """True draws in free coordinates, where an integer is spread over the interval that it owns."""
         drawn = self.draw(rng, count)
         (points,) = self._unconstrain(*(drawn[name] for name in self.model.supports))
-        whole = is_integer(Block(self.posterior, np.arange(self.posterior.size)[None]))
+        whole = is_integer(Block(self.target, np.arange(self.target.size)[None]))
         return points + whole * rng.uniform(-0.5, 0.5, points.shape)
 
     @cached_property
@@ -67,38 +67,36 @@ class Law:
         return Survey([Mode(centre + 0.3 * scales, 0.8 * scales, precision, 0.0)], self.pilots[:4])
 
     def numbers(self, *names):
-        return self.posterior.numbers_of(names or self.model.supports)
+        return self.target.numbers_of(names or self.model.supports)
 
     def block(self, *names):
-        return Block(self.posterior, self.numbers(*names)[None])
+        return Block(self.target, self.numbers(*names)[None])
 
     def moves(self, *steps):
-        assigned, _ = assign(self.posterior, steps)
+        assigned, _ = assign(self.target, steps)
         return [
             move
             for step, numbers in assigned[: len(steps)]
-            for move in step.moves(self.posterior, numbers, self.survey)
+            for move in step.moves(self.target, numbers, self.survey)
         ]
 
     def advance(self, moves, points, rng, sweeps):
-        """The points after some sweeps, and each move's rates."""
-        sweep, flat = Sweep(self.posterior, moves, []), variable((self.posterior.size,))
+        """The points after some sweeps, and each move's info."""
+        sweep, flat = Sweep(self.target, moves, []), variable((self.target.size,))
         state = np.zeros((len(points), sweep.inputs[0].size))
-        carried = arrays.flatten([flat, *self.posterior.at(sweep.parts, self.posterior.unpack(flat))])
+        carried = arrays.flatten([flat, *self.target.at(sweep.parts, self.target.unpack(flat))])
         state[:, : sweep.first_counter] = Program([flat], [carried])(points)[0]
         words = rng.integers(-(2**63), 2**63, (len(points), 4))
-        settings = [
-            move.settings[name] for move, own in zip(moves, sweep.settings, strict=True) for name in own
-        ]
+        tuning = [move.tuning[name] for move, own in zip(moves, sweep.tuning, strict=True) for name in own]
         program = Program(sweep.inputs, sweep.outputs[:1], shared=sweep.shared)
-        (state,) = program(state, words, [0, 1, sweeps], *settings)
-        return state[:, : self.posterior.size], sweep.rates(state, sweeps)
+        (state,) = program(state, words, [0, 1, sweeps], *tuning)
+        return state[:, : self.target.size], sweep.info(state, sweeps)
 
     def memberships(self, points):
         """Whether each point is in each set: tails and halves of single coordinates, and of some mixtures."""
-        size = self.posterior.size
+        size = self.target.size
         chosen = {*np.linspace(0, size - 1, _MOST_COLUMNS).astype(int)}
-        chosen = sorted(chosen | {own.flat[0] for own in self.posterior.numbers.values()})
+        chosen = sorted(chosen | {own.flat[0] for own in self.target.numbers.values()})
 
         def features(rows):
             white = (rows - self.pilots.mean(axis=0)) / self.pilots.std(axis=0)
@@ -112,10 +110,10 @@ class Law:
 
 
 def invariance(law, moves, *, sweeps=9):
-    """A p-value, by Bonferroni's bound; the least share of chains in which a coordinate moved; and the rates."""
+    """A p-value, by Bonferroni's bound; the least share of chains in which a coordinate moved; and the info."""
     rng = np.random.default_rng(1)
     start = law.points(rng, law.chains)
-    end, rates = law.advance(moves, start, rng, sweeps)
+    end, info = law.advance(moves, start, rng, sweeps)
     assert np.isfinite(end).all()
     before, after = law.memberships(start), law.memberships(end)
     entered, left = (after & ~before).sum(axis=1), (before & ~after).sum(axis=1)
@@ -123,13 +121,13 @@ def invariance(law, moves, *, sweeps=9):
     whole = is_integer(law.block())[0]
     moved = np.where(whole, np.round(start) != np.round(end), abs(start - end) > 0.02 * start.std(axis=0))
     numbers = np.concatenate([move.block.numbers.ravel() for move in moves])
-    return p_value, moved[:, numbers].mean(axis=0).min(), rates
+    return p_value, moved[:, numbers].mean(axis=0).min(), info
 
 
 def assert_invariant(law, moves, *, sweeps=9, moved=0.3):
-    p_value, share, rates = invariance(law, moves, sweeps=sweeps)
+    p_value, share, info = invariance(law, moves, sweeps=sweeps)
     assert p_value > FALSE_ALARM
     assert share > moved
-    for move, own in zip(moves, rates, strict=True):
+    for move, own in zip(moves, info, strict=True):
         move.check(own)
-    return rates
+    return info

@@ -18,8 +18,12 @@ LAYERS = [
     {"model", "kernel", "guards", "supports", "callback", "slips", "float_errors", "lost_mass"},
     {"results"},
     {"exact"},
+    {"target"},
+    {"samplers"},
+    {"adapt"},
     {"steps"},
-    {"run"},
+    {"runtime"},
+    {"inference"},
     {"cli", "regression", "__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -8,17 +8,16 @@ from .errors import (
 )
 from .exact.posterior import sample_exact
 from .exact.sampler import RejectionSampler
+from .inference.sample import sample
+from .inference.scale_sweep import scale_sweep
 from .model import Model
 from .regression.fit import load
 from .regression.fitting import regress
 from .results.efficiency import num_eff
 from .results.fit import Fit
-from .run.sampling import sample
-from .run.scale_sweep import scale_sweep
-from .steps.gibbs import Gibbs
+from .steps.gibbs import Gibbs, Metropolis
 from .steps.hamiltonian import HMC
 from .steps.independence import Independence
-from .steps.metropolis import Metropolis
 from .steps.random_walk import RandomWalk
 from .steps.reject import Reject
 from .steps.slice import Slice

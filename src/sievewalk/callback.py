@@ -8,7 +8,7 @@ import sysconfig
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from types import ModuleType
 from typing import Any
@@ -45,6 +45,7 @@ class Caller:
         self.function, self.names, self.may_spread = function, list(names), may_spread
         self.notice: str | None = None  # printed once, when a sampler begins to call
         self._lock = threading.RLock()  # the user's code may not be safe for threads
+        self._forgiving = False
         self._seconds, self._batches = 0.0, 0
         self._workers: _Workers | None = None
         _callers.add(self)
@@ -66,11 +67,26 @@ class Caller:
             )
 
     def here(self, *batches: Array) -> Array:
-        values = np.array([self.at(*point) for point in zip(*batches, strict=True)], float)
+        values = np.full(len(batches[0]), np.nan)
+        for row, point in enumerate(zip(*batches, strict=True)):
+            try:
+                values[row] = self.at(*point)
+            except Exception:
+                if not self._forgiving:
+                    raise
         for row in np.flatnonzero(values == np.inf):  # if rounding made it, the density is unknown
             if self.left_range(*(batch[row] for batch in batches)):
                 values[row] = np.nan
         return values
+
+    @contextlib.contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """While the points are our own wild guesses, an exception of the user's only means that one is no good."""
+        self._forgiving = True
+        try:
+            yield
+        finally:
+            self._forgiving = False
 
     def left_range(self, *point: Array) -> bool:
         """Whether the function overflows or underflows on its way to the value."""

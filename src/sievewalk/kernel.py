@@ -1,5 +1,6 @@
 """A model's log-kernel as a graph, recorded with the data as they are now."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -78,6 +79,14 @@ class Kernel:
         if session.has_single_precision:
             self._precision = float(np.finfo(np.float32).eps)
         return plain
+
+    def within(self, narrower: Mapping[str, Support]) -> "Kernel":
+        """The same kernel, on supports outside which it is -inf."""
+        if not narrower:
+            return self
+        kernel = copy.copy(self)
+        kernel.supports = self.supports | dict(narrower)
+        return kernel
 
     @property
     def compiled(self) -> bool:

@@ -6,15 +6,15 @@ from unittest import mock
 
 import numpy as np
 from calibration import counts, problems, simulation
+from sievewalk.run import chains
 
 import sievewalk as sw
 from sievewalk.exact import blocks, sampler, strips
 from sievewalk.exact.cells import make_cells
 from sievewalk.graph import constant
 from sievewalk.kernel import Kernel
-from sievewalk.run import chains
-from sievewalk.steps.chain import Chain
-from sievewalk.steps.posterior import Posterior
+from sievewalk.samplers.chain import Chain
+from sievewalk.target.target import Posterior
 
 
 def _wrapping(owner, name, wrapper):

@@ -15,7 +15,7 @@ from scipy import stats
 
 import sievewalk as sw
 from sievewalk.cli.main import main
-from sievewalk.run.drawing import Drawing
+from sievewalk.inference.drawing import Drawing
 
 MODEL = """
 import sievewalk as sw

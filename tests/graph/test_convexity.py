@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from sievewalk.steps.posterior import Posterior
 
 import sievewalk as sw
 from sievewalk.graph import arrays, ops, variable
@@ -11,7 +12,6 @@ from sievewalk.graph.passes.convexity import is_concave
 from sievewalk.graph.passes.degrees import NOT_POLYNOMIAL, degrees
 from sievewalk.graph.passes.optimise import optimise
 from sievewalk.graph.values import evaluate
-from sievewalk.steps.posterior import Posterior
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.normal(size=(200, 3)), RNG.normal(size=(200, 4, 3))

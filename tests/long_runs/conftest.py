@@ -1,10 +1,10 @@
 import warnings
 
 import pytest
+from sievewalk.run import chains
 
 import sievewalk as sw
-from sievewalk.run import chains
-from sievewalk.run.stretch import Stretch
+from sievewalk.runtime.segment import Stretch
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from long_runs.models import WALK, assert_begins, assert_same, median, opaque, regression, untraceable
+from sievewalk.run import fingerprint, sampling
 
 import sievewalk as sw
 from sievewalk.results import journal
-from sievewalk.run import fingerprint, sampling
-from sievewalk.run.checkpoint import Checkpoint
-from sievewalk.steps.random_walk import Walk
+from sievewalk.runtime.checkpoint import Checkpoint
+from sievewalk.samplers.random_walk import Walk
 
 STORED = Path(__file__).with_name("format_1.checkpoint")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and locks")

@@ -11,10 +11,10 @@ import loky
 import numpy as np
 import pytest
 from scipy import integrate
+from sievewalk.run import monitor
 
 import sievewalk as sw
 from sievewalk import callback
-from sievewalk.run import monitor
 
 OPTIONS = {"steps": [sw.RandomWalk()], "warmup": 50, "draws": 10**5, "rng": 1, "max_time": 60}
 

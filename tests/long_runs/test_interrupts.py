@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 from long_runs.models import WALK, assert_begins, assert_same, median, untraceable
+from sievewalk.run import drawing, monitor
 
 import sievewalk as sw
-from sievewalk.run import drawing, monitor
-from sievewalk.run.workers import Workers
+from sievewalk.runtime.workers import Workers
 
 SHORT = WALK | {"warmup": 20, "draws": 100}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from long_runs.models import WALK, assert_same, median
+from sievewalk.run import drawing, limits
 
 import sievewalk as sw
-from sievewalk.run import drawing, limits
 
 
 @pytest.fixture(autouse=True)

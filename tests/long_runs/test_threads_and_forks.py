@@ -11,7 +11,7 @@ from long_runs.models import WALK, assert_same, median, regression, untraceable
 import sievewalk as sw
 from sievewalk.graph import Node, variable
 from sievewalk.native import machine
-from sievewalk.run.checkpoint import Checkpoint
+from sievewalk.runtime.checkpoint import Checkpoint
 
 SHORT = WALK | {"warmup": 30, "draws": 30}
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

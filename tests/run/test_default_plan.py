@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from running import run
 from scipy import linalg, special, stats
+from sievewalk.adapt.windows import Warmup
 
 import sievewalk as sw
-from sievewalk.run.hierarchy import Hierarchy
-from sievewalk.run.warmup import Warmup
-from sievewalk.steps.curvature import Band
-from sievewalk.steps.posterior import Posterior
+from sievewalk.numerics.sparse import Band
+from sievewalk.target.hierarchy import Hierarchy
+from sievewalk.target.target import Posterior
 
 ESS, LEVELS = 4000, np.array([0.05, 0.5, 0.95])
 RNG = np.random.default_rng(0)

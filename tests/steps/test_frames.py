@@ -1,4 +1,4 @@
-"""The sparse algebra against NumPy's dense one, and frames against conditionals that are known."""
+"""The sparse algebra against NumPy's dense one, and normals against conditionals that are known."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,11 @@ import pytest
 import sievewalk as sw
 from sievewalk.graph import arrays, constant, variable
 from sievewalk.graph.values import evaluate
-from sievewalk.steps.block import Block
-from sievewalk.steps.curvature import Band, Rows
-from sievewalk.steps.frames import ConditionalFrame, PriorFrame
-from sievewalk.steps.interweaving import Interwoven
-from sievewalk.steps.posterior import Posterior
+from sievewalk.numerics.sparse import Band, Rows
+from sievewalk.target.block import Block
+from sievewalk.target.non_centred import NonCentred
+from sievewalk.target.normals import ConditionalNormal, PriorNormal
+from sievewalk.target.target import Target
 
 
 def check_algebra(algebra, shape, pattern, rng):
@@ -54,24 +54,24 @@ def packed_kernel(v):
 
 @pytest.fixture(scope="module")
 def group():
-    return Block(Posterior(sw.Model(packed_kernel, v=sw.Real(7)).snapshot()), np.arange(5)[:, None])
+    return Block(Target(sw.Model(packed_kernel, v=sw.Real(7)).snapshot()), np.arange(5)[:, None])
 
 
 POINT = np.array([0.3, 1, -2, 4, 0, 1.5, np.log(2)])
 
 
 def test_the_frame_of_a_normal_conditional_is_exact_from_any_reference(group):
-    frame = ConditionalFrame(group, Rows())
-    given = dict.fromkeys(frame.variables.values(), np.full((5, 1), 40.0))
-    (standard,) = evaluate(frame.standardise({"v": constant(POINT)}), given)
+    normal = ConditionalNormal(group, Rows())
+    given = dict.fromkeys(normal.variables.values(), np.full((5, 1), 40.0))
+    (standard,) = evaluate(normal.standardise({"v": constant(POINT)}), given)
     assert standard == pytest.approx((POINT[:5] - (Y + 1.5 / 4) / 1.25) * np.sqrt(1.25))
 
 
 def test_carrying_a_group_changes_the_density_by_its_jacobian_alone(group):
     """Some entries of the last term belong to no member, and must still be counted."""
-    posterior = group.posterior
-    ties = [piece for piece in group.pieces if len(posterior.involved[piece]) == 7][:1]
-    block, here = Interwoven(np.array([5, 6]), [PriorFrame(group, ties)]), {"v": constant(POINT)}
+    target = group.target
+    ties = [factor for factor in group.factors if len(target.involved[factor]) == 7][:1]
+    block, here = NonCentred(np.array([5, 6]), [PriorNormal(group, ties)]), {"v": constant(POINT)}
     there = block.write(here, constant(np.array([[-1, np.log(6)]])))
     new = there["v"].value
     assert new[:5] == pytest.approx(-1 + 3 * (POINT[:5] - 1.5))

@@ -7,15 +7,15 @@ from invariance import FALSE_ALARM, assert_invariant, invariance
 from scipy import stats
 
 import sievewalk as sw
-from sievewalk.run.hierarchy import Hierarchy
-from sievewalk.steps.block import Block
-from sievewalk.steps.curvature import Band, Rows
-from sievewalk.steps.frames import ConditionalFrame
-from sievewalk.steps.hamiltonian import Hamiltonian
-from sievewalk.steps.independence import FittedIndependence
-from sievewalk.steps.interweaving import Interwoven
-from sievewalk.steps.random_walk import Walk
-from sievewalk.steps.tailored import CrankNicolson, Tailored
+from sievewalk.numerics.sparse import Band, Rows
+from sievewalk.samplers.hamiltonian import Hamiltonian
+from sievewalk.samplers.independence import FittedIndependence
+from sievewalk.samplers.random_walk import Walk
+from sievewalk.samplers.tailored import CrankNicolson, Tailored
+from sievewalk.target.block import Block
+from sievewalk.target.hierarchy import Hierarchy
+from sievewalk.target.non_centred import NonCentred
+from sievewalk.target.normals import ConditionalNormal
 
 CONTINUOUS = ["skewed", "series", "funnel", "packed", "shaped", "disc", "two_modes"]
 
@@ -72,31 +72,31 @@ def test_fitted_independence_from_a_mixture():
 )
 def test_tailored(name, group, width):
     law = getattr(laws, name)
-    frame = ConditionalFrame(Block(law.posterior, law.numbers(group).reshape(-1, width)), Rows())
-    assert_invariant(law, [Tailored(frame, law.survey)])
+    normal = ConditionalNormal(Block(law.target, law.numbers(group).reshape(-1, width)), Rows())
+    assert_invariant(law, [Tailored(normal, law.survey)])
 
 
 @pytest.mark.parametrize(("name", "reach"), [("series", 1), ("series", 3), ("two_modes", 1), ("normal", 1)])
 def test_crank_nicolson_whether_or_not_the_band_fits(name, reach):
     law = getattr(laws, name)
-    assert_invariant(law, [CrankNicolson(ConditionalFrame(law.block(), Band(reach)), law.survey)])
+    assert_invariant(law, [CrankNicolson(ConditionalNormal(law.block(), Band(reach)), law.survey)])
 
 
 @pytest.mark.parametrize("name", ["funnel", "packed", "rows", "latent_series"])
 def test_a_level_and_the_hyperparameters_that_carry_it(name):
     law = getattr(laws, name)
-    hierarchy = Hierarchy(law.posterior, law.numbers())
+    hierarchy = Hierarchy(law.target, law.numbers())
     (level,) = hierarchy.levels
-    (frame,) = (ConditionalFrame(block, level.algebra) for block in level.blocks)
-    own = (CrankNicolson if name == "latent_series" else Tailored)(frame, law.survey)
-    assert_invariant(law, [own, FittedIndependence(Interwoven(hierarchy.above(level), [frame]), law.survey)])
+    (normal,) = (ConditionalNormal(block, level.algebra) for block in level.blocks)
+    own = (CrankNicolson if name == "latent_series" else Tailored)(normal, law.survey)
+    assert_invariant(law, [own, FittedIndependence(NonCentred(hierarchy.above(level), [normal]), law.survey)])
 
 
 @pytest.mark.parametrize("kind", [Walk, Hamiltonian])
 @pytest.mark.parametrize("name", ["funnel", "packed", "rows"])
 def test_interwoven(name, kind):
     law = getattr(laws, name)
-    blocks = Hierarchy(law.posterior, law.numbers()).non_centred(law.survey.modes[0].centre, law.numbers())
+    blocks = Hierarchy(law.target, law.numbers()).non_centred(law.survey.modes[0].centre, law.numbers())
     assert blocks
     assert_invariant(law, [kind(block, law.survey) for block in blocks])
 

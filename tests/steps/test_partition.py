@@ -9,9 +9,9 @@ import pytest
 import sievewalk as sw
 from sievewalk.graph import variable
 from sievewalk.graph.values import evaluate
-from sievewalk.steps.geometry import Mode, Survey
-from sievewalk.steps.partition import partition
-from sievewalk.steps.posterior import Posterior
+from sievewalk.numerics.ellipsoid import Mode, Survey
+from sievewalk.target.partition import partition
+from sievewalk.target.target import Target
 
 
 def random_kernel(rng, size):
@@ -40,9 +40,9 @@ def test_each_units_density_changes_as_the_kernel_does(seed, jointly):
     rng = np.random.default_rng(seed)
     size = 2 * rng.integers(4, 16)
     kernel = random_kernel(rng, size)
-    posterior = Posterior(sw.Model(kernel, v=sw.Real(size)).snapshot())
+    target = Target(sw.Model(kernel, v=sw.Real(size)).snapshot())
     numbers = np.flatnonzero(rng.random(size) < 0.8) if seed % 2 else np.arange(size)
-    blocks = partition(posterior, numbers, jointly=jointly)
+    blocks = partition(target, numbers, jointly=jointly)
     assert sorted(np.concatenate([block.numbers.ravel() for block in blocks])) == list(numbers)
     old, new, point = *rng.normal(size=(2, size)), variable((size,))
 
@@ -75,7 +75,7 @@ def test_each_units_density_changes_as_the_kernel_does(seed, jointly):
     ],
 )
 def test_as_many_units_move_at_once_as_can(law, names, jointly, shapes):
-    assert [block.shape for block in partition(law.posterior, law.numbers(*names), jointly=jointly)] == shapes
+    assert [block.shape for block in partition(law.target, law.numbers(*names), jointly=jointly)] == shapes
 
 
 @pytest.mark.parametrize("step", [sw.Slice("v"), sw.Reject("v"), sw.RandomWalk("v")], ids=repr)
@@ -86,11 +86,11 @@ def test_the_work_of_a_sweep_grows_as_the_groups_do(step):
         def kernel(v):
             return -np.sum(np.log1p((data - v[2:][group]) ** 2)) - np.sum((v[2:] - v[0]) ** 2) * np.exp(v[1])
 
-        posterior = Posterior(sw.Model(kernel, v=sw.Real(groups + 2)).snapshot())
+        target = Target(sw.Model(kernel, v=sw.Real(groups + 2)).snapshot())
         survey = Survey(
-            [Mode(np.zeros(posterior.size), np.ones(posterior.size), None, 0.0)],
-            np.zeros((1, posterior.size)),
+            [Mode(np.zeros(target.size), np.ones(target.size), None, 0.0)],
+            np.zeros((1, target.size)),
         )
-        return sum(move.work for move in step.moves(posterior, np.arange(posterior.size), survey))
+        return sum(move.work for move in step.moves(target, np.arange(target.size), survey))
 
     assert work(5000) < 11 * work(500)

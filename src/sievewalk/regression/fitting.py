@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
+from sievewalk.inference.sample import sample, sample_quietly
 from sievewalk.model import Model
 from sievewalk.regression import data as columns
 from sievewalk.regression.design import Design, code_design, read_response
@@ -18,7 +19,6 @@ from sievewalk.regression.formula import Formula
 from sievewalk.regression.posterior import RegressionPosterior
 from sievewalk.results.diagnostics import judge
 from sievewalk.results.fit import Fit
-from sievewalk.run.sampling import sample
 
 # The reported rows are functions of the sampled coordinates, and may mix a little worse. So ask for more.
 _ESS_MARGINS = (1.2, 2.5, 6, 15)
@@ -75,6 +75,8 @@ def regress(
         verdict = judge(draws, labels, ess=ess)
         if verdict.converged and not raw.converged:
             verdict = dataclasses.replace(raw.verdict, worst=verdict.worst)
+        elif verdict.converged:
+            verdict = dataclasses.replace(verdict, message=f"{verdict.message} {raw.details['search']}")
         about: dict[str, Any] = {
             "plan": raw.plan,
             "acceptance": raw.acceptance,
@@ -118,14 +120,14 @@ def _sample(
     target = float(ess) if options.get("draws") is None else None
     for margin in _ESS_MARGINS:
         try:
-            raw = sample(model, ess=margin * float(ess), **options)
+            raw = sample_quietly(model, ess=margin * float(ess), **options)
         except BaseException as error:
             if (so_far := getattr(error, "fit", None)) is not None:
                 error.fit = translate(so_far, target)  # type: ignore[attr-defined]
             raise
         fit = translate(raw, target)
         if fit.converged or target is None:
-            if raw.converged and not fit.converged:  # otherwise `sample` has warned
+            if not fit.converged:
                 warnings.warn(fit.verdict.message, ConvergenceWarning, stacklevel=3)
             return fit
     raise ConvergenceError(f"{fit.verdict.message} The draws so far are in this error's .fit.", fit)

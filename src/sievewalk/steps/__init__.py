@@ -1,1 +1,1 @@
-"""The moves of a Markov chain: one short file a method, and the few things that they share."""
+"""The steps that users name. Each joins samplers to their blocks, first tuning and adapters."""

@@ -1,24 +1,18 @@
-"""Gibbs steps, which draw from a full conditional: Gelfand and Smith (1990)."""
+"""Gibbs steps, and Metropolis steps with the user's own proposal."""
 
-import numpy as np
-
+from sievewalk.adapt.base import Move
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, arrays, ops
-from sievewalk.graph.passes.work import work
-from sievewalk.steps import balance
-from sievewalk.steps.base import Move, Nodes, Rates, Step, listed_names
-from sievewalk.steps.block import Block
-from sievewalk.steps.chain import Chain
-from sievewalk.steps.enumeration import enumerations
-from sievewalk.steps.geometry import Survey
-from sievewalk.steps.natural import to_free
-from sievewalk.steps.posterior import Posterior
-from sievewalk.steps.user_function import Function, Role, UserFunction, takes
-from sievewalk.supports import Interval, Simplex, Support
-
-# A draw is kept this far inside its bounds, where a run does not yet take it for a drift to the edge.
-_LEAST_GAP, _LEAST_ULPS = 1e-280, 256
-_UNDEFINED = "failed or is NaN. Check its distribution for a negative scale, or chances that do not sum to 1"
+from sievewalk.graph import Array
+from sievewalk.samplers.enumeration import Enumeration
+from sievewalk.samplers.gibbs import OwnDraw
+from sievewalk.samplers.own_proposal import OwnProposal
+from sievewalk.samplers.user_function import Function
+from sievewalk.steps.base import Step, listed_names
+from sievewalk.steps.slice import slice_move
+from sievewalk.target.block import Block
+from sievewalk.target.partition import partition
+from sievewalk.target.survey import Survey
+from sievewalk.target.target import Target
 
 
 class Gibbs(Step):
@@ -30,105 +24,35 @@ class Gibbs(Step):
 
     def __init__(self, name: str | tuple[str, ...], draw: Function | None = None) -> None:
         super().__init__(*listed_names(name))
-        self.draw = draw
+        self.draw, self.self_tuning = draw, draw is None
 
-    def moves(self, posterior: Posterior, numbers: Array, survey: Survey) -> list[Move]:
+    def moves(self, target: Target, numbers: Array, survey: Survey) -> list[Move]:
         if self.draw is not None:
-            return [OwnDraw(Block(posterior, numbers[None]), self.names, self.draw)]
+            return [Move(OwnDraw(Block(target, numbers[None]), self.names, self.draw), {})]
         for name in self.names:
-            if posterior.supports[name].dtype is not int:
+            if target.supports[name].dtype is not int:
                 raise ModelError(
                     f"{name} is continuous, so it cannot be enumerated. Give its conditional, as in "
                     f"Gibbs({name!r}, lambda rng, ...: ...), or use Slice({name!r}) or Reject({name!r})."
                 )
-        return enumerations(posterior, numbers, survey)
+        moves = []
+        for block in partition(target, numbers, jointly=False):
+            moves.append(Move(sampler := Enumeration(block), sampler.ranges))
+            if not sampler.complete:  # a slice can go any distance
+                moves.append(slice_move(block, survey))
+        return moves
 
 
-class OwnDraw(Move):
-    """An impossible draw is an error, and one that is out of balance with the kernel spoils the verdict."""
+class Metropolis(Step):
+    """Accept or reject the user's proposal for one parameter, or for a tuple of them, as a whole.
 
-    method = "Gibbs with the given draw"
-    uses_density = False
+    `propose(rng, <parameters by name>)` returns `(new, log q(old | new) - log q(new | old))`, on the natural
+    scale. For a tuple of names, `new` is a tuple. An array of log ratios is summed.
+    """
 
-    def __init__(self, block: Block, names: tuple[str, ...], draw: Function) -> None:
-        super().__init__(block)
-        posterior, self.names = block.posterior, names
-        supports, variables = posterior.supports, posterior.kernel.variables
-        role = Role(f"The draw for {', '.join(names)}", {name: supports[name].shape for name in names})
-        wanted = takes(draw, role.title, [name for name in supports if name not in names], names, random=True)
-        self.draw = UserFunction(draw, role, {name: variables[name] for name in wanted}, random=True)
-        self.faults = {}
-        for name in names:
-            self.faults[f"undefined {name}"] = f"The draw for {name} {_UNDEFINED}."
-            self.faults[f"outside {name}"] = (
-                f"The draw for {name} is outside its support ({supports[name]}). Correct one or the other."
-            )
-        self.faults["impossible"] = (
-            f"{role.title} falls where the log-kernel is not finite, so it is not from this model's "
-            "conditional. Check it against the kernel, and any constraints in particular."
-        )
-        # A draw that ignores a neighbour may integrate it out (Liu 1994), and one that looks at its own
-        # value may be a Markov step. Either can be valid without following the full conditional.
-        involved = np.concatenate([block.numbers[0], *(posterior.involved[each] for each in block.pieces)])
-        ignored = [name for name in posterior.names_of(involved) if name not in (*wanted, *names)]
-        reasons = [f"it takes {name} itself" for name in names if name in wanted]
-        reasons += [f"it does not take {name}" for name in ignored]
-        self.unchecked = reasons[0] if reasons else None
-        self.tallies = ("accepted", "rounded", *self.faults, *(() if reasons else balance.TALLIES))
+    def __init__(self, name: str | tuple[str, ...], propose: Function) -> None:
+        super().__init__(*listed_names(name))
+        self.propose = propose
 
-    def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
-        old, (free, tallies) = chain.position, self._draw_free(chain)
-        height = block.log_density(old | free)
-        possible = ops.isfinite(height)
-        chain.position = block.choose(possible, old | free, old)
-        # Beside a bound the kernel itself may overflow, which is no fault of the draw's.
-        tallies |= {"accepted": possible, "impossible": ~possible & ~tallies["rounded"]}
-        if not self.unchecked:
-            tallies |= balance.probe(
-                chain, block, height, lambda: block.read(self._draw_free(chain)[0]) - block.read(old)
-            )
-        return tallies
-
-    def _draw_free(self, chain: Chain) -> tuple[dict[str, Node], dict[str, Node]]:
-        """A draw in free coordinates, and the tallies of what was amiss with it."""
-        drawn = self.draw(chain.posterior.values(chain.position), chain.stream)
-        pairs = zip(self.names, drawn, strict=True)
-        values = {name: _off_bounds(chain.posterior.supports[name], each) for name, each in pairs}
-        free, inside = to_free(chain, values)
-        kept = ops.equal(arrays.flatten(drawn), arrays.flatten([*values.values()]))
-        tallies = {"rounded": ~arrays.all_true(kept)}
-        for name in self.names:
-            tallies[f"undefined {name}"] = arrays.any_true(ops.isnan(values[name]))
-            tallies[f"outside {name}"] = ~arrays.all_true(inside[name])
-        return free, tallies
-
-    def doubt(self, rates: Rates) -> str | None:
-        if self.unchecked or rates["rounded"].any() or not balance.is_upset(rates):
-            return None
-        return (
-            f"the draw for {', '.join(self.names)} does not follow the full conditional that the log-kernel "
-            "implies, so one of the two is wrong. Check for a variance given as a standard deviation, a rate "
-            "given as a scale, or a missing prior term. Without this step, the kernel alone decides."
-        )
-
-    def remarks(self, rates: Rates) -> list[str]:
-        rounded = float(rates["rounded"].mean())
-        remarks = self.draw.remarks + [f"{100 * rounded:.2g}% rounded onto a bound"] * (rounded > 0)
-        return remarks + [f"not checked against the kernel, as {self.unchecked}"] * bool(self.unchecked)
-
-    @property
-    def work(self) -> float:
-        return float(self.block.work + work(self.draw.results))
-
-
-def _off_bounds(support: Support, value: Node) -> Node:
-    """A valid draw can round onto a bound, as a gamma's of tiny shape does. One beyond it is left there."""
-    if isinstance(support, Simplex):
-        return ops.where(value < 0, value, ops.maximum(value, _LEAST_GAP))
-    if isinstance(support, Interval):
-        for bound, sign in ((support.low, 1), (support.high, -1)):
-            if np.isfinite(bound).any():
-                gap = np.fmax(_LEAST_GAP, _LEAST_ULPS * np.spacing(abs(bound)))
-                depth = sign * (value - bound)
-                value = ops.where((depth >= 0) & (depth < gap), bound + sign * gap, value)
-    return value
+    def moves(self, target: Target, numbers: Array, survey: Survey) -> list[Move]:
+        return [Move(OwnProposal(Block(target, numbers[None]), self.names, self.propose), {})]

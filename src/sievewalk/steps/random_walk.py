@@ -1,4 +1,4 @@
-"""Random-walk Metropolis: Metropolis, Rosenbluth, Rosenbluth, Teller and Teller (1953)."""
+"""Random-walk Metropolis, with its covariance and its scale."""
 
 import math
 import numbers as number_types
@@ -6,17 +6,20 @@ import numbers as number_types
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sievewalk.distributions import variates
+from sievewalk.adapt.base import Adapter, Move
+from sievewalk.adapt.moments import Covariance
+from sievewalk.adapt.step_size import StepSize
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, arrays, constant, ops
-from sievewalk.graph.node import broadcast
-from sievewalk.steps.base import Move, Nodes, Rates, Step
-from sievewalk.steps.block import Block
-from sievewalk.steps.chain import Chain
-from sievewalk.steps.geometry import WIDEST_DENSE, Ellipsoid, Survey, step_correction, stretch
-from sievewalk.steps.partition import partition
-from sievewalk.steps.posterior import Posterior
+from sievewalk.graph import Array, constant, ops
+from sievewalk.numerics.ellipsoid import Ellipsoid
+from sievewalk.samplers.metropolis import MetropolisHastings
+from sievewalk.samplers.random_walk import TruncatedWalk, Walk
+from sievewalk.steps.base import Step
 from sievewalk.supports import Interval
+from sievewalk.target.block import Block
+from sievewalk.target.partition import partition
+from sievewalk.target.survey import Survey
+from sievewalk.target.target import Target
 
 # The default of Rossi, Allenby and McCulloch (2005), "Bayesian Statistics and Marketing", over sqrt(d).
 TEXTBOOK_SCALE = 2.93
@@ -49,19 +52,48 @@ class RandomWalk(Step):
             covariance if isinstance(covariance, str) and covariance in _COVARIANCES else "given"
         )
         self.factor = _checked_factor(covariance) if self.covariance == "given" else None
+        self.self_tuning = self.covariance == "adapt" and scale is None and boundary == "transform"
 
-    def moves(self, posterior: Posterior, numbers: Array, survey: Survey) -> list[Move]:
+    def moves(self, target: Target, numbers: Array, survey: Survey) -> list[Move]:
         if self.factor is not None and len(self.factor) != len(numbers):
             raise ModelError(
-                f"{self} moves {len(numbers)} coordinates ({', '.join(posterior.names_of(numbers))}), "
+                f"{self} moves {len(numbers)} coordinates ({', '.join(target.names_of(numbers))}), "
                 f"but its covariance has {len(self.factor)} rows."
             )
         if self.covariance == "adapt" and self.scale is None:
-            blocks = partition(posterior, numbers, jointly=True)
-        else:  # the user's covariance or scale is meant for the joint step
-            blocks = [Block(posterior, numbers[None])]
-        kind = TruncatedWalk if self.boundary == "truncate" else Walk
-        return [kind(block, survey, self) for block in blocks]
+            return [self.move(block, survey) for block in partition(target, numbers, jointly=True)]
+        return [self.move(Block(target, numbers[None]), survey)]  # the user's choices are for the joint step
+
+    def move(self, block: Block, survey: Survey) -> Move:
+        shape, box = (
+            survey.modes[0].ellipsoid(block.numbers),
+            _box(block) if self.boundary == "truncate" else None,
+        )
+        shape = _on_natural_scale(shape, box) if box else shape
+        if self.covariance in ("identity", "given"):
+            shape.factor = np.ones(block.numbers.shape) if self.factor is None else self.factor[None]
+        tuning = {"step size": np.full(block.units, self.scale or first_scale(block)), "factor": shape.factor}
+        adapters: list[Adapter] = [] if self.scale else [StepSize(best_acceptance(block))]
+        if self.covariance == "adapt":
+            scale = (lambda free: box.constrain(constant(free)).value.value) if box else None
+            adapters.append(Covariance(block, shape, keeps_volume=not self.scale, scale=scale))
+        words = {"adapt": "adapted", "laplace": "Laplace"}.get(
+            self.covariance, self.covariance
+        ) + " covariance"
+        if self.covariance == "laplace" and survey.modes[0].precision is None:
+            words = "diagonal covariance (the Hessian was unusable)"
+        walk = (TruncatedWalk if box else Walk)(f"{words}, {'fixed' if self.scale else 'tuned'} scale")
+        bounds = {"low": box.low, "high": box.high} if box else {}
+        return Move(MetropolisHastings(block, walk), tuning | bounds, *adapters)
+
+
+def first_scale(block: Block) -> float:
+    return TEXTBOOK_SCALE / math.sqrt(block.width)
+
+
+def best_acceptance(block: Block) -> float:
+    """It falls from 0.44 in one dimension to 0.234: Gelman, Roberts and Gilks (1996)."""
+    return float(0.234 + 0.206 / block.width)
 
 
 def _checked_factor(covariance: str | ArrayLike) -> Array:
@@ -80,132 +112,22 @@ def _checked_factor(covariance: str | ArrayLike) -> Array:
     )
 
 
-class Walk(Move):
-    def __init__(self, block: Block, survey: Survey, step: RandomWalk | None = None) -> None:
-        super().__init__(block)
-        self.step = step = step or RandomWalk()
-        self.method = "random walk"
-        self.has_hessian = survey.modes[0].is_smooth
-        self.shape = self._surveyed(
-            survey.modes[0].ellipsoid(block.numbers, dense=block.width <= WIDEST_DENSE)
-        )
-        if step.covariance in ("identity", "given"):
-            self.shape.factor = np.ones(block.numbers.shape) if step.factor is None else step.factor[None]
-        self._first_shape = self.shape
-        scale = step.scale or TEXTBOOK_SCALE / math.sqrt(block.width)
-        self.settings = {"scale": np.full(block.units, float(scale)), "factor": self.shape.factor}
-        # The best rate falls from 0.44 in one dimension to 0.234: Gelman, Roberts and Gilks (1996).
-        self.target = 0.234 + 0.206 / block.width
-        self._close_adjustments = np.zeros(block.units)
-
-    def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
-        increment = settings["scale"][:, None] * stretch(settings["factor"], chain.stream.normal(block.shape))
-        accepted, _ = chain.metropolis(block, block.read(chain.position) + increment)
-        return {"accepted": accepted}
-
-    def adjust(self, rates: Rates) -> None:
-        if self.step.scale is None:
-            factor = step_correction(rates["accepted"], self.target)
-            # While the corrections are small they are averaged, so that the scale settles.
-            self._close_adjustments = np.where(abs(np.log(factor)) < 0.5, self._close_adjustments + 1, 0)
-            factor = factor ** (1 / self._close_adjustments.clip(1, 8))
-            self.settings["scale"] = (self.settings["scale"] * factor).clip(1e-150, 1e150)
-
-    def learn(self, draws: Array) -> None:
-        # Even a fixed covariance is set aside while the scale is free: it may suit only the mode, not the way there.
-        if self.step.covariance == "adapt" or self.step.scale is None:
-            own = self.block.among(draws)
-            self._reshape(self.shape.refit(self._walked(own)))
-
-    def finish_learning(self) -> None:
-        if self.step.covariance != "adapt":
-            self._reshape(self._first_shape)
-
-    def _reshape(self, shape: Ellipsoid) -> None:
-        if self.step.scale is None:  # the tuned size of the steps carries over
-            self.settings["scale"] = self.settings["scale"] * np.exp(self.shape.log_size - shape.log_size)
-            self._close_adjustments[:] = 0
-        self.shape, self.settings["factor"] = shape, shape.factor
-
-    def remarks(self, rates: Rates) -> list[str]:
-        covariance = {"adapt": "adapted", "laplace": "Laplace"}.get(
-            self.step.covariance, self.step.covariance
-        )
-        scale = f"{'fixed' if self.step.scale else 'tuned'} scale {np.median(self.settings['scale']):.3g}"
-        if self.step.covariance == "laplace" and not self.has_hessian:
-            return ["diagonal covariance (the Hessian was unusable)", scale]
-        return [f"{covariance} covariance", scale]
-
-    @property
-    def work(self) -> float:
-        return super().work + self.shape.factor.size
-
-    def _surveyed(self, free: Ellipsoid) -> Ellipsoid:
-        return free
-
-    def _walked(self, free: Array) -> Array:
-        """Free coordinates, on the scale of the walk."""
-        return free
+def _box(block: Block) -> Interval:
+    bounds = np.zeros((2, block.target.size))
+    for name in block.names:
+        support = block.target.supports[name]
+        if not isinstance(support, Interval):
+            raise ModelError(f'boundary="truncate" needs intervals, which {name} is not. Use "transform".')
+        bounds[:, block.target.numbers[name]] = support.low, support.high
+    return Interval(*bounds[:, block.numbers])
 
 
-class TruncatedWalk(Walk):
-    """Each coordinate's proposal, given those before it, is a normal truncated to the support.
-
-    That is not symmetric: the Hastings term is the ratio of the masses that truncation leaves.
-    """
-
-    def __init__(self, block: Block, survey: Survey, step: RandomWalk) -> None:
-        bounds = np.zeros((2, block.posterior.size))
-        for name in block.names:
-            support = block.posterior.supports[name]
-            if not isinstance(support, Interval):
-                raise ModelError(
-                    f'boundary="truncate" needs intervals, which {name} is not. Use "transform".'
-                )
-            bounds[:, block.posterior.numbers[name]] = support.low, support.high
-        self.box = Interval(*bounds[:, block.numbers])
-        super().__init__(block, survey, step)
-        self.method = "random walk with truncated proposals"
-        self.settings |= {"low": self.box.low, "high": self.box.high}
-
-    def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
-        posterior, factor, scale = block.posterior, settings["factor"], settings["scale"]
-        values = posterior.values(chain.position)
-        old = block.read(values)
-
-        def draw(column: Node, state: tuple[Node, Node]) -> tuple[tuple[Node, Node], Node]:
-            shift, log_hastings = state
-            low, high, here = settings["low"][:, column], settings["high"][:, column], old[:, column]
-            sd = scale * (factor[:, column, column] if factor.ndim == 3 else factor[:, column])
-            mean = here + shift[:, column]
-            new = variates.truncated_normal(chain.stream, mean, sd, low, high)
-            means = arrays.stack([mean, new - shift[:, column]])  # the way back has every increment negated
-            forward, backward = variates.truncated_normal_log_mass(means, sd, low, high)
-            if factor.ndim == 3:
-                shift = shift + (scale * (new - mean) / sd)[:, None] * factor[:, :, column]
-            return (shift, log_hastings + forward - backward), new
-
-        (_, log_hastings), new = chain.stream.scan(
-            draw, (broadcast(0.0, old.shape), constant(0.0)), block.width
-        )
-        values = block.write(values, arrays.transpose(new))
-        free = {name: posterior.supports[name].unconstrain(values[name]) for name in block.names}
-        jacobians = block.log_jacobian(chain.position) - block.log_jacobian(free)
-        accepted, _ = chain.metropolis(block, block.read(free), log_hastings + jacobians)
-        return {"accepted": accepted}
-
-    def _surveyed(self, free: Ellipsoid) -> Ellipsoid:
-        """By the delta method."""
-        value, log_slopes, _ = self.box.constrain(constant(free.centre))
-        falling = np.isinf(self.box.low) & np.isfinite(self.box.high)
-        signs = np.where(falling, -1, 1)
-        slopes = np.broadcast_to(ops.exp(log_slopes).value, signs.shape)
-        factor = (
-            (signs * slopes)[..., None] * free.factor * signs[:, None]
-            if free.is_dense
-            else slopes * free.factor
-        )
-        return Ellipsoid(value.value, factor)
-
-    def _walked(self, free: Array) -> Array:
-        return self.box.constrain(constant(free)).value.value
+def _on_natural_scale(free: Ellipsoid, box: Interval) -> Ellipsoid:
+    """By the delta method."""
+    value, log_slopes, _ = box.constrain(constant(free.centre))
+    signs = np.where(np.isinf(box.low) & np.isfinite(box.high), -1, 1)
+    slopes = np.broadcast_to(ops.exp(log_slopes).value, signs.shape)
+    factor = (
+        (signs * slopes)[..., None] * free.factor * signs[:, None] if free.is_dense else slopes * free.factor
+    )
+    return Ellipsoid(value.value, factor)

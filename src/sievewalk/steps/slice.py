@@ -1,115 +1,41 @@
-"""Slice sampling with stepping out and shrinkage: Neal (2003), "Slice sampling", figures 3 and 5."""
-
-from typing import NamedTuple
+"""Slice sampling, by itself or to reach what another step cannot."""
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, constant, ops
-from sievewalk.steps.base import WORK_OF_A_COORDINATE, Move, Nodes, Rates, Step
-from sievewalk.steps.block import Block
-from sievewalk.steps.chain import CROWD, Chain
-from sievewalk.steps.geometry import Survey
-from sievewalk.steps.natural import is_integer
-from sievewalk.steps.partition import partition
-from sievewalk.steps.posterior import Posterior
-
-# Neal's m. Units that move at once all wait for the slowest, so a crowd of them takes fewer steps.
-_MOST_WIDTHS, _MOST_WIDTHS_IN_A_CROWD = 32, 3
-_MOST_TRIES = 100
-# In mean distances moved, which for a normal is about a standard deviation. Shrinking is the cheaper search.
-_WIDTH = 5.0
-_LEAST_INTEGER_WIDTH = 4.0
-_USUAL_EVALUATIONS = 10
-
-
-class _Stepping(NamedTuple):
-    left: Node
-    right: Node
-    leftward: Node  # the steps that remain: Neal's J
-    rightward: Node  # and K
-
-
-class _Shrinking(NamedTuple):
-    left: Node
-    right: Node
-    new: Node
-    found: Node
+from sievewalk.adapt.base import Move
+from sievewalk.adapt.moments import SliceWidth
+from sievewalk.graph import Array
+from sievewalk.samplers.given_proposal import GivenDistribution
+from sievewalk.samplers.slice import SteppingOut
+from sievewalk.samplers.unconstrain import is_integer
+from sievewalk.steps.base import Step
+from sievewalk.target.block import Block
+from sievewalk.target.partition import partition
+from sievewalk.target.survey import Survey
+from sievewalk.target.target import Target
 
 
 class Slice(Step):
     """Update one coordinate at a time, uniformly over the stretch where the density is above a random level."""
 
-    def moves(self, posterior: Posterior, numbers: Array, survey: Survey) -> list[Move]:
-        return [SliceMove(block, survey) for block in partition(posterior, numbers, jointly=False)]
+    self_tuning = True
+
+    def moves(self, target: Target, numbers: Array, survey: Survey) -> list[Move]:
+        return [slice_move(block, survey) for block in partition(target, numbers, jointly=False)]
 
 
-class SliceMove(Move):
-    """For a block of width one."""
+def slice_move(block: Block, survey: Survey) -> Move:
+    adapter = SliceWidth(least=np.where(is_integer(block)[:, 0], 4, 1e-150))
+    return Move(SteppingOut(block), {**adapter.width(survey.modes[0].widths[block.numbers[:, 0]])}, adapter)
 
-    method = "slice sampling"
-    tallies = ("accepted", "distance")
 
-    def __init__(self, block: Block, survey: Survey) -> None:
-        super().__init__(block)
-        self._least_width = np.where(is_integer(block)[:, 0], _LEAST_INTEGER_WIDTH, 1e-150)
-        self._set_width(_WIDTH * survey.modes[0].scales[block.numbers[:, 0]])
-
-    def _set_width(self, width: Array) -> None:
-        self.settings["width"] = width.clip(self._least_width, 1e150)
-
-    def advance(self, chain: Chain, block: Block, settings: Nodes) -> Nodes:
-        stream, shape, width = chain.stream, block.shape[:1], settings["width"]
-        here = block.read(chain.position)[:, 0]
-        height, depth = chain.log_density(block), stream.exponential(shape)
-
-        def in_slice(point: Node) -> Node:
-            return chain.try_values(block, point[:, None]) - height > -depth
-
-        def step_out(_: Node, old: _Stepping) -> _Stepping:
-            """Try the left end while it has steps to spend, and then the right."""
-            left, right, leftward, rightward = old
-            on_left, on_right = leftward > 0, (leftward <= 0) & (rightward > 0)
-            inside = in_slice(ops.where(on_left, left, right))
-            return _Stepping(
-                ops.where(on_left & inside, left - width, left),
-                ops.where(on_right & inside, right + width, right),
-                ops.where(on_left, ops.where(inside, leftward - 1, 0.0), leftward),
-                ops.where(on_right, ops.where(inside, rightward - 1, 0.0), rightward),
-            )
-
-        def shrink(_: Node, old: _Shrinking) -> _Shrinking:
-            left, right, new, found = old
-            point = left + stream.uniform(shape) * (right - left)
-            inside = in_slice(point)
-            left, right = ops.where(point < here, point, left), ops.where(point < here, right, point)
-            return _Shrinking(left, right, ops.where(inside & ~found, point, new), found | inside)
-
-        most = _MOST_WIDTHS if shape[0] < CROWD else _MOST_WIDTHS_IN_A_CROWD
-        left, leftward = here - width * stream.uniform(shape), ops.floor(most * stream.uniform(shape))
-        left, right, *_ = chain.repeat(
-            step_out,
-            _Stepping(left, left + width, leftward, most - 1 - leftward),
-            most - 1,
-            proceed=lambda state: arrays.any_true(state.leftward + state.rightward > 0),
+def complement(given: GivenDistribution, numbers: Array) -> list[Move]:
+    """Moves that reach what a proposal does not. Without them, chains could agree on a truncated law."""
+    if given.covers and not any(map(given.neglects_tails, given.blocks(numbers))):
+        return []
+    moves = Slice().moves(given.target, numbers, given.survey)
+    for move in moves:
+        move.sampler.method += (
+            f" (as the proposal does not cover the {'tails' if given.covers else 'support'})"
         )
-        # The way back takes as many tries as the way there, so any rule that looks only at who has finished
-        # may stop the search. The others stay where they are.
-        *_, new, found = chain.repeat(
-            shrink,
-            _Shrinking(left, right, here, constant(np.zeros(shape, bool))),
-            _MOST_TRIES,
-            proceed=lambda state: chain.waits_for(~state.found),
-        )
-        chain.position = block.write(chain.position, new[:, None])
-        return {"accepted": found, "distance": abs(new - here)}
-
-    def adjust(self, rates: Rates) -> None:
-        width = self.settings["width"]
-        self._set_width(np.where(rates["distance"] > 0, _WIDTH * rates["distance"], width / 1000))
-
-    def remarks(self, rates: Rates) -> list[str]:
-        return [f"tuned width {np.median(self.settings['width']):.3g}"]
-
-    @property
-    def work(self) -> float:
-        return _USUAL_EVALUATIONS * float(self.block.work + WORK_OF_A_COORDINATE / 2 * self.block.units)
+    return moves

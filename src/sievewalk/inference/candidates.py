@@ -1,0 +1,103 @@
+"""The plans worth trying for the continuous parameters that no step names, the most promising first.
+
+Hamiltonian Monte Carlo is the baseline. A plan goes before it only on evidence: from importance sampling, or from
+the structure of the graph.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from sievewalk.adapt.base import Move
+from sievewalk.adapt.moments import Quartiles
+from sievewalk.adapt.step_size import StepSize
+from sievewalk.graph import Array
+from sievewalk.graph.passes.derivatives import NotDifferentiableError
+from sievewalk.numerics.sparse import Band
+from sievewalk.samplers.independence import Independent, mixture_tuning
+from sievewalk.samplers.metropolis import MetropolisHastings
+from sievewalk.samplers.tailored import CrankNicolson, Tailored
+from sievewalk.steps.hamiltonian import hamiltonian_move
+from sievewalk.steps.independence import WIDEST_MIXTURE, fitted_move
+from sievewalk.steps.slice import Slice, slice_move
+from sievewalk.target.block import Block
+from sievewalk.target.hierarchy import Hierarchy
+from sievewalk.target.non_centred import NonCentred
+from sievewalk.target.normals import ConditionalNormal
+from sievewalk.target.survey import Survey
+
+# More hyperparameters than this seldom mix well by the non-centred move alone.
+_MOST_NON_CENTRED_ALONE = 12
+
+
+def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
+    target, numbers = hierarchy.target, hierarchy.numbers
+    whole, everything = Block(target, numbers[None]), Block(target, np.arange(target.size)[None])
+    if mixture := survey.approximation:
+        yield [
+            Move(MetropolisHastings(whole, Independent()), mixture_tuning(mixture, len(mixture.components)))
+        ]
+
+    def jumps() -> list[Move]:
+        """Only a proposal that knows all the modes gets their weights right. Integers are part of a mode."""
+        return [fitted_move(everything, survey, walks=False)] if survey.needs_jumps else []
+
+    def non_centred(among: Array) -> list[Move]:
+        return [slice_move(block, survey) for block in hierarchy.non_centred(survey.modes[0].centre, among)]
+
+    if hierarchy.levels:
+        with contextlib.suppress(NotDifferentiableError):
+            moves, unfitted = _by_level(hierarchy, survey)
+            yield jumps() + moves + non_centred(unfitted)
+    try:
+        if interwoven := non_centred(numbers):
+            yield [*jumps(), hamiltonian_move(whole, survey, refines=False), *interwoven]
+        yield [*jumps(), hamiltonian_move(whole, survey)]
+    except NotDifferentiableError:
+        yield [
+            *(jumps() if len(numbers) < target.size else []),
+            fitted_move(whole, survey),
+            *non_centred(numbers),
+        ]
+    yield jumps() + Slice().moves(target, numbers, survey) + non_centred(numbers)
+
+
+def level_move(normal: ConditionalNormal, survey: Survey) -> Move:
+    block, mode = normal.block, survey.modes[0]
+    tuning = {"reference": mode.centre[block.numbers], "scales": mode.widths[block.numbers]}
+    if not isinstance(normal.algebra, Band):
+        return Move(Tailored(normal), tuning, Quartiles(block))
+    # About the optimum for proposals that follow the gradient: Roberts and Rosenthal (1998).
+    return Move(
+        CrankNicolson(normal), tuning | {"step size": [0.5]}, Quartiles(block), StepSize(0.57, largest=1)
+    )
+
+
+def _by_level(hierarchy: Hierarchy, survey: Survey) -> tuple[list[Move], Array]:
+    """Each level moves by itself, and then non-centred with its hyperparameters. Those may also move by themselves.
+
+    Also returns the coordinates that this leaves in a funnel.
+    """
+    moves: list[Move] = []
+    target, still, unfitted = hierarchy.target, hierarchy.top, hierarchy.top
+    for level in hierarchy.levels:
+        normals, above = (
+            [ConditionalNormal(block, level.algebra) for block in level.blocks],
+            hierarchy.above(level),
+        )
+        moves += [level_move(normal, survey) for normal in normals]
+        if 0 < len(above) <= 2.5 * WIDEST_MIXTURE:
+            moves.append(fitted_move(NonCentred(above, normals), survey))
+            still = np.setdiff1d(still, above)
+        if len(above) > 2.5 * WIDEST_MIXTURE or any(normal.curved for normal in normals):
+            unfitted = np.union1d(unfitted, level.numbers)
+    # The sets move apart, as the terms of one are often far dearer.
+    for own in hierarchy.sets(hierarchy.top if len(hierarchy.top) > _MOST_NON_CENTRED_ALONE else still):
+        if len(own) <= 3:
+            moves += [move for each in own[:, None] for move in Slice().moves(target, each, survey)]
+        else:
+            moves.append(
+                hamiltonian_move(Block(target, own[None]), survey, refines=bool(np.isin(own, still).any()))
+            )
+    return moves, unfitted

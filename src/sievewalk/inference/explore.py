@@ -1,0 +1,183 @@
+"""Finds where the mass is, and starts the chains there.
+
+An evaluation costs about a microsecond, so the search can be wide: screen many points, climb from the best and from
+others at many scales, and go on while climbs keep finding new peaks.
+"""
+
+import numpy as np
+
+from sievewalk.errors import ModelError
+from sievewalk.graph import Array
+from sievewalk.inference.feasible import within_constraints
+from sievewalk.inference.importance import covering_mixture
+from sievewalk.inference.modes import FEW_COORDINATES, MOST_MODES, Census, Climber
+from sievewalk.inference.starts import Scatter
+from sievewalk.runtime.evaluator import Evaluator
+from sievewalk.target.survey import Mode, Survey, nearest_mode
+
+# The work of the first round of climbs, and of all of them if the density proves rugged. A billion takes about 15 ms.
+_FIRST_WORK, _MOST_WORK = 2e9, 5e11
+_FEWEST_CLIMBS, _MOST_CLIMBS = 16, 4096
+# The search ends when a climb is this many times likelier to reach a known mode than a new peak, however low.
+_ODDS = 10
+
+
+@np.errstate(all="ignore")
+def explore(
+    evaluator: Evaluator, given: Array, rng: np.random.Generator, *, hierarchical: bool, approximate: bool
+) -> Survey:
+    """`given` has each chain's start, with NaN where the user gave none."""
+    target, scatter = evaluator.target, Scatter(evaluator.target, rng)
+    climber = Climber(evaluator, scatter)
+    census = Census(climber, dense=target.size <= FEW_COORDINATES or not hierarchical)
+    census.add(_first_points(climber, scatter, given))
+    if target.is_log_concave:
+        survey = Survey(census.modes[:1], given, "The density is proved to have one mode.")
+    else:
+        with target.kernel.caller.forgiving():
+            _search(census, scatter)
+        # Where several modes were each reached only once, there are likely to be more like them.
+        complete = len(census.modes) < MOST_MODES and census.hits.count(1) < 3
+        survey = Survey(census.modes, given, _account(census, complete=complete), complete)
+    draws = None
+    smooth = all(mode.precision is not None for mode in survey.modes)
+    if approximate and survey.complete and (smooth or target.size <= FEW_COORDINATES / 5):
+        mixture = survey.mixture(np.arange(target.size)[None], tamed=False)
+        survey.approximation, draws = covering_mixture(evaluator, mixture, rng) or (None, None)
+    if draws is not None and np.isnan(given).all():
+        survey.starts = np.resize(draws, given.shape)
+    elif np.isnan(given).any():
+        survey.starts = _near_modes(evaluator, scatter, survey.modes, given)
+    if not np.isfinite(heights := evaluator.values(survey.starts)).all():
+        raise _no_density(evaluator, survey.starts[[heights.argmin()]], "the start", "Give another init.")
+    return survey
+
+
+def _search(census: Census, scatter: Scatter) -> None:
+    climber, evaluator = census.climber, census.climber.evaluator
+    # The time of a call to Python is unknown, and may be long.
+    work = climber.work * (1 if evaluator.target.kernel.compiled else 10)
+    count = int(np.clip(_FIRST_WORK / work, _FEWEST_CLIMBS, _MOST_CLIMBS / 8))
+    most = np.clip(_MOST_WORK / work, 4 * count, _MOST_CLIMBS if work == climber.work else 16 * count)
+    group = int(np.clip(256 / evaluator.target.size, 1, 32 if work == climber.work else 8))
+    new = list(census.modes)
+    while len(census.modes) < MOST_MODES and climber.can_climb:
+        starts = [_best_images(census, scatter, new, max(count, _FEWEST_CLIMBS))]
+        if count:
+            groups = scatter.widely(census.modes, count // 2, group)
+            heights = evaluator.values(groups.reshape(-1, groups.shape[2])).reshape(groups.shape[:2])
+            starts.append(groups[np.arange(len(groups)), heights.argmax(axis=1)])
+            starts.append(scatter.widely(census.modes, count // 2, 1)[:, 0])
+        points = _made_possible(evaluator, scatter, np.vstack(starts), census.modes[0].centre)
+        new = census.add(points) if len(points) else []
+        rugged = census.singletons * _ODDS > sum(census.hits)
+        count = (
+            int(min(2 * census.climbs if rugged else count * bool(new), max(0, most - census.climbs)))
+            // 2
+            * 2
+        )
+        if not (count or new):
+            break
+
+
+def _best_images(census: Census, scatter: Scatter, modes: list[Mode], count: int) -> Array:
+    """The highest images of these modes that are not at known ones."""
+    if not modes:
+        return np.zeros((0, scatter.target.size))
+    images = np.vstack([scatter.images(mode.centre, 2 * count) for mode in modes])
+    images = images[nearest_mode(census.modes, images)[1] > 1]
+    heights = census.climber.evaluator.values(images)
+    return np.asarray(images[np.argsort(-heights, kind="stable")[: count // 8 + 4 * len(modes)]])
+
+
+def _made_possible(evaluator: Evaluator, scatter: Scatter, points: Array, inside: Array) -> Array:
+    """Points of zero density are drawn towards one that is inside, and dropped if that is not enough."""
+    outside = np.arange(len(points))
+    for _ in range(6):
+        if not len(outside := outside[evaluator.values(points[outside]) == -np.inf]):
+            break
+        points[outside] = scatter.rounded(points[outside] + 0.6 * (inside - points[outside]))
+    return np.delete(points, outside, axis=0)
+
+
+def _account(census: Census, *, complete: bool) -> str:
+    count, least = len(census.modes), min(census.hits)
+    search = f"A search of {census.climbs:,} climbs found"
+    if not complete:
+        return f"{search} {count} modes and not all, so the chains had to cross between them unaided."
+    if count == 1:
+        return f"{search} one mode with mass, which {least:,} of them reached."
+    return f"{search} {count} modes with mass, each of which at least {least:,} reached."
+
+
+def _first_points(climber: Climber, scatter: Scatter, given: Array) -> Array:
+    """A few points of positive density: the given ones, and the best of some within 2 of the origin, as in Stan."""
+    evaluator, rng, size = climber.evaluator, scatter.rng, scatter.target.size
+    few = 4 if scatter.target.kernel.compiled else 1
+    points = scatter.from_origin(np.full((4 * few, 1), 2.0))
+    own = np.unique(np.where(np.isnan(given), points[0], given)[np.isfinite(given).any(axis=1)], axis=0)[
+        :MOST_MODES
+    ]
+    own, tries = (
+        own[np.isfinite(evaluator.values(own))],
+        int(np.clip(2e7 / (scatter.target.work + size), 64, 4096)),
+    )
+    for attempt in range(9):
+        heights = evaluator.values(points)
+        if len(own) or np.isfinite(heights).any():
+            best = np.argsort(-heights, kind="stable")[: min(few, np.isfinite(heights).sum())]
+            return np.vstack([own, points[best]])
+        if attempt == 0:
+            failed, points = points[:1], within_constraints(evaluator, climber.best_integers(points))
+            centres = np.vstack([np.nan_to_num(given[:1]), points])
+            continue
+        # Ever wilder, on all scales. Many boundaries lie at zero.
+        radii = 10.0 ** rng.uniform(*((-12, 10) if attempt > 4 else (-3, 3)), (tries, 1))
+        points = np.resize(centres, (tries, size)) + rng.uniform(-1, 1, (tries, size)) * np.where(
+            scatter.linear, radii, radii.clip(max=30)
+        )
+        points[1::3] = abs(points[1::3])
+        points[2::3] = np.where(scatter.whole, np.maximum(scatter.low, 0) + radii[2::3], points[2::3])
+        points = scatter.rounded(points)
+    raise _no_density(
+        evaluator, failed, "every start that was tried", "If it is not so everywhere, give init."
+    )
+
+
+def _no_density(evaluator: Evaluator, point: Array, where: str, remedy: str) -> ModelError:
+    height = evaluator.unchecked_values(point)
+    evaluator.verify(point, height)
+    values = ", ".join(
+        f"{name}={np.array2string(each[0], precision=4, threshold=6)}"
+        for name, each in evaluator.natural(point)[0].items()
+    )
+    if height[0] != -np.inf:
+        remedy = (
+            f"Look for missing values (NaN) in the data, and for logs or roots of negative numbers. {remedy}"
+        )
+    return ModelError(
+        f"The kernel is {'-inf' if height[0] == -np.inf else 'NaN'} at {where}, such as {values}. {remedy}"
+    )
+
+
+def _near_modes(evaluator: Evaluator, scatter: Scatter, modes: list[Mode], given: Array) -> Array:
+    """Overdispersed draws around the modes, each of which gets a chain while there are enough."""
+    size, owners = given.shape[1], np.arange(len(given)) % len(modes)
+    centres, offsets = np.zeros(given.shape), 1.5 * scatter.rng.normal(size=given.shape)
+    for number, mode in enumerate(modes[: len(given)]):
+        factor = mode.widths if mode.precision is None else mode.ellipsoid(np.arange(size)[None]).factor[0]
+        own = owners == number
+        centres[own], offsets[own] = (
+            mode.centre,
+            offsets[own] @ factor.T if factor.ndim == 2 else offsets[own] * factor,
+        )
+    # A typical draw is half a nat a coordinate below its peak.
+    floors = evaluator.values(centres) - (10 + 2 * size if np.isnan(given).all() else np.inf)
+    waiting = np.ones(len(given), bool)
+    for _ in range(30):
+        starts = np.where(np.isnan(given), centres + offsets, given)
+        waiting[waiting] = ~(evaluator.values(starts[waiting]) > floors[waiting])
+        offsets[waiting] *= -0.6
+        if not waiting.any():
+            break
+    return np.where(np.isnan(given), centres + offsets * ~waiting[:, None], given)

@@ -1,0 +1,249 @@
+"""From starts to distinct modes, ranked by mass and never by height.
+
+The joint density of a hierarchy is highest down the neck of its funnel, where there is no mass. So as in Pathfinder
+(Zhang, Carpenter, Gelman and Vehtari 2022), a climb is represented by the point on its path that has most mass.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sievewalk.adapt.base import Move
+from sievewalk.graph import Array
+from sievewalk.inference.starts import Scatter
+from sievewalk.numerics.ellipsoid import WIDEST_DENSE
+from sievewalk.numerics.lbfgs import climb
+from sievewalk.numerics.widths import bracketed_widths, equilibrated_widths, precision
+from sievewalk.runtime.evaluator import Evaluator
+from sievewalk.runtime.sweep import Stepper
+from sievewalk.samplers.enumeration import Enumeration
+from sievewalk.target.partition import partition
+from sievewalk.target.survey import Mode, nearest_mode
+
+MOST_MODES = 128
+# Laplace's approximation to a mode's mass can be poor, so only a far lighter mode is dropped.
+NEGLIGIBLE_LOG_MASS = 12
+# Beyond this many coordinates, nothing is done that takes an evaluation for each of them at each of many points.
+FEW_COORDINATES = 100
+
+
+class Ends(NamedTuple):
+    """Where climbs got to. One that is not at a `peak` ran out of time, or was taken back along its path."""
+
+    points: Array
+    heights: Array
+    peak: Array
+
+
+class Climber:
+    def __init__(self, evaluator: Evaluator, scatter: Scatter) -> None:
+        self.evaluator, self.rng, self.whole = evaluator, scatter.rng, scatter.whole
+        target = evaluator.target
+        self.reach = np.where(scatter.linear, np.inf, 3.0)  # longer steps on a log scale land on plateaus
+        blocks = partition(target, target.integers, jointly=False) if len(target.integers) else []
+        moves = [Move(sampler := Enumeration(block, greedy=True), sampler.ranges) for block in blocks]
+        self.integer_ascent = Stepper(target, moves, evaluator.workers) if moves else None
+        # A gradient takes about three evaluations. NumPy's part of an iteration is counted too.
+        evaluations = 3 if evaluator.has_gradient else 1 + target.size
+        self.work = 32 * (target.work * evaluations + 2500 * (8 + target.size)) + 4 * sum(
+            move.work for move in moves
+        )
+        self.can_climb = evaluator.has_gradient or target.size <= FEW_COORDINATES
+
+    def best_integers(self, points: Array) -> Array:
+        if self.integer_ascent is None:
+            return points
+        return np.where(self.whole, np.floor(self.integer_ascent(points, self.rng, sweeps=2) + 0.5), points)
+
+    def climb(self, starts: Array, widths: Array) -> Ends:
+        """In turns with the integers, which start out fixed so that each of their values can find its own peak."""
+        widths = np.broadcast_to(widths * ~self.whole, starts.shape)
+        ends = self._climb_once(starts, widths)
+        for _ in range(3):
+            moved = self.best_integers(ends.points)
+            if (changed := (moved != ends.points).any(axis=1)).any():
+                for old, new in zip(ends, self._climb_once(moved[changed], widths[changed]), strict=True):
+                    old[changed] = new
+        return ends
+
+    def _climb_once(self, starts: Array, widths: Array) -> Ends:
+        if not self.can_climb:  # the chains do their own climbing
+            return Ends(starts.copy(), self.evaluator.values(starts), np.zeros(len(starts), bool))
+        points, heights, converged = climb(self.evaluator.with_gradients, starts, widths, self.reach)
+        # The mass is that of a normal whose widths are in these proportions, and whose size suits the curvature.
+        # Only a climb that ends far narrower than it began need be compared with the rest of its path.
+        probe = widths * self.rng.choice([-1.0, 1.0], widths.shape[1])
+
+        def narrowing(stages: slice, some: Array) -> Array:
+            sides = points[stages, some] + np.array([1, -1])[:, None, None, None] * probe[some]
+            drops = heights[stages, some] - self.evaluator.values(sides.reshape(-1, probe.shape[1])).reshape(
+                sides.shape[:3]
+            )
+            bends = np.where(np.isfinite(drops).all(axis=0), drops.sum(axis=0), np.nan) / (
+                count := (~self.whole).sum()
+            )
+            return np.asarray(count / 2 * np.log(np.fmax(bends, 1)))
+
+        chosen, every = np.full(len(starts), len(points) - 1), np.arange(len(starts))
+        if len(narrow := np.flatnonzero(narrowing(slice(-1, None), every)[0] > NEGLIGIBLE_LOG_MASS / 2)):
+            masses = heights[:, narrow] - narrowing(slice(None), narrow)
+            masses[-1] += NEGLIGIBLE_LOG_MASS / 2
+            chosen[narrow] = masses.argmax(axis=0)
+        return Ends(points[chosen, every], heights[chosen, every], converged & (chosen == len(points) - 1))
+
+    def widths(self, points: Array, guess: Array) -> Array:
+        if points.shape[1] > FEW_COORDINATES and self.evaluator.has_gradient:
+            found = equilibrated_widths(self.evaluator.with_gradients, points, guess * ~self.whole, self.rng)
+        else:
+            found = bracketed_widths(self.evaluator.values, points, guess)
+        return np.where(
+            self.whole & (found < 1.5), 12**-0.5, found
+        )  # the sd of the interval that an integer owns
+
+    def settle(self, starts: Array, guess: Array) -> tuple[Ends, Array]:
+        """Climb again and again, each point in its own widths, while that gains mass. Also returns the widths."""
+        ends = Ends(starts.copy(), self.evaluator.values(starts), np.zeros(len(starts), bool))
+        widths, going = self.widths(starts, guess), np.arange(len(starts))
+        for _ in range(8):
+            new = self.climb(ends.points[going], widths[going])
+            rise, new_widths = new.heights - ends.heights[going], widths[going]
+            if (moved := rise > 0.01).any():
+                new_widths[moved] = self.widths(new.points[moved], new_widths[moved])
+            gain = rise + np.log(new_widths / widths[going]).sum(axis=1)
+            taken = (gain > 0) | (new.peak & (gain > -NEGLIGIBLE_LOG_MASS / 2))
+            for old, each in zip((*ends, widths), (*new, new_widths), strict=True):
+                old[going[taken]] = each[taken]
+            if not len(going := going[taken & moved & (new.peak | (gain > 1))]):
+                break
+        return ends, widths
+
+    def joins(self, ends: Ends, modes: list[Mode]) -> Array:
+        """For each end, the number of the nearest mode if no valley lies between them, and otherwise -1."""
+        nearest, squares = nearest_mode(modes, ends.points)
+        apart, centres = np.flatnonzero(~(squares < 1)), np.array([mode.centre for mode in modes])
+        # A straight line between two points that are not peaks may cut the corner of a curved ridge.
+        floors = np.minimum(ends.heights, self.evaluator.values(centres)[nearest] if len(apart) else 0)
+        floors -= 0.5 + ~ends.peak * (NEGLIGIBLE_LOG_MASS + centres.shape[1] / 4)
+        for share in (0.5, 0.25, 0.75, 0.1, 0.9, 0.02, 0.98):
+            between = share * centres[nearest[apart]] + (1 - share) * ends.points[apart]
+            valley = self.evaluator.values(between) < floors[apart]
+            nearest[apart[valley]], apart = -1, apart[~valley]
+        return nearest
+
+    def describe(self, centre: Array, height: float, widths: Array, *, dense: bool) -> Mode:
+        evaluator, matrix = self.evaluator, None
+        if dense and len(centre) <= (WIDEST_DENSE if evaluator.has_gradient else FEW_COORDINATES / 3):
+            matrix = precision(
+                evaluator.with_gradients, centre, widths, 0.01 if evaluator.has_gradient else 0.1
+            )
+        if (
+            matrix is not None
+        ):  # a Newton step finishes the climb along a narrow ridge, if this is indeed a peak
+
+            def newton(point: Array) -> tuple[float, Array, float]:
+                (value,), (slope,) = evaluator.with_gradients(point[None], widths)
+                step = np.linalg.solve(matrix, slope * widths) * ~self.whole
+                return value, point + widths * step, step @ (slope * widths)
+
+            _, moved, left = newton(centre)
+            new_height, _, new_left = newton(moved)
+            if new_height > height and new_left < 0.1:
+                centre, height, left = moved, new_height, new_left
+            if left < 1:
+                return Mode(
+                    centre, widths, matrix, height + np.log(widths).sum() - np.linalg.slogdet(matrix)[1] / 2
+                )
+        return Mode(centre, widths, None, height + np.log(widths).sum())
+
+
+class Census:
+    """The modes that matter, heaviest first, and how often climbs have reached each."""
+
+    def __init__(self, climber: Climber, *, dense: bool) -> None:
+        self.climber, self.dense = climber, dense
+        self.modes: list[Mode] = []
+        self.hits: list[int] = []
+        self._lesser = np.zeros(0)  # the heights of the other peaks reached
+        self.climbs = 0
+
+    @property
+    def singletons(self) -> int:
+        """The peaks reached just once. Their share of the climbs is the chance of a new one: Good (1953)."""
+        gaps = np.diff(np.sort(self._lesser), prepend=-np.inf, append=np.inf) > 0.01
+        return int((gaps[1:] & gaps[:-1]).sum()) + self.hits.count(1)
+
+    def add(self, starts: Array) -> list[Mode]:
+        """Climb from these points. Returns the modes that are new."""
+        climber, known, size = self.climber, list(self.modes), starts.shape[1]
+        self.climbs += len(starts)
+        candidates, counts, guess = starts, np.ones(len(starts), int), np.ones(size)
+        if known:
+            guess = known[0].widths
+            candidates, counts = self._unknown(climber.climb(starts, guess))
+        if len(candidates):
+            ends, widths = climber.settle(candidates, guess)
+            masses = ends.heights + np.log(widths).sum(axis=1)
+            for at in np.argsort(-masses, kind="stable"):
+                # Correlations widen a mode beyond its widths.
+                if len(self.modes) < MOST_MODES and not (self.modes and masses[at] < self._least_rough_mass):
+                    self._enter(Ends(*(each[[at]] for each in ends)), widths[at], counts[at])
+        return [mode for mode in self.modes if not any(mode is each for each in known)]
+
+    @property
+    def _least_rough_mass(self) -> float:
+        """Without its Hessian, which can make up for so much."""
+        best = self.modes[0]
+        correlation = 0 if best.precision is None else -np.linalg.slogdet(best.precision)[1] / 2
+        return float(best.log_mass - correlation - 2 * NEGLIGIBLE_LOG_MASS - len(best.centre) / 4)
+
+    def _unknown(self, ends: Ends) -> tuple[Array, Array]:
+        """Counts the ends that belong to known modes. Returns the highest distinct ones of the rest, with their hits."""
+        best, joined = self.modes[0], self.climber.joins(ends, self.modes)
+        tops = self.climber.evaluator.values(np.array([mode.centre for mode in self.modes]))
+        highest = ends.heights.argmax()
+        if joined[highest] >= 0 and ends.heights[highest] > tops[joined[highest]] + 1:
+            joined[highest] = -1  # it may stand for its mode better
+        self.hits = (self.hits + np.bincount(joined[joined >= 0], minlength=len(self.hits))).tolist()
+        self._lesser = np.append(self._lesser, ends.heights[(joined < 0) & ends.peak])
+        # A lower mode can make up for its height by being wider, but not without end.
+        waiting = np.flatnonzero(
+            (joined < 0) & (ends.heights > tops[0] - NEGLIGIBLE_LOG_MASS - 15 * len(best.centre))
+        )
+        waiting = waiting[np.argsort(-ends.heights[waiting], kind="stable")]
+        waiting = np.concatenate([waiting[~ends.peak[waiting]][:2], waiting[ends.peak[waiting]]])
+        picks, counts = [], []
+        while len(waiting) and len(picks) < min(MOST_MODES, 4 + len(ends.points) // 8):
+            near = np.sum(((ends.points[waiting] - ends.points[waiting[0]]) / best.widths) ** 2, axis=1) < 1
+            picks.append(waiting[0])
+            counts.append(near.sum())
+            waiting = waiting[~near]
+        return ends.points[picks], np.array(counts)
+
+    def _enter(self, end: Ends, widths: Array, hits: int) -> None:
+        joined = int(self.climber.joins(end, self.modes)[0]) if self.modes else -1
+        if joined >= 0:
+            self.hits[joined] += hits
+            old = self.modes[joined]
+            old_mass = self.climber.evaluator.values(old.centre[None])[0] + np.log(old.widths).sum()
+            if end.heights[0] + np.log(widths).sum() < old_mass + 1:
+                return
+            hits = self.hits.pop(joined)
+            self.modes.pop(joined)
+        mode = self.climber.describe(end.points[0], end.heights[0], widths, dense=self.dense)
+        if (
+            joined < 0
+            and self.modes
+            and not end.peak[0]
+            and mode.log_mass < self.modes[0].log_mass - NEGLIGIBLE_LOG_MASS / 2
+        ):
+            return  # it is likely to be on the way down a funnel
+        ranked = sorted(
+            zip([*self.modes, mode], [*self.hits, hits], strict=True), key=lambda pair: -pair[0].log_mass
+        )
+        floor = ranked[0][0].log_mass - NEGLIGIBLE_LOG_MASS
+        kept = [
+            (each, count)
+            for each, count in ranked
+            if each.log_mass > floor - (each.precision is None) * len(widths) / 4
+        ]
+        self.modes, self.hits = [each for each, _ in kept], [int(count) for _, count in kept]

@@ -1,0 +1,162 @@
+"""Calls a density improper, but only on evidence from the kernel. A chain that wanders off is our failure.
+
+If the density along one line through a random point has no finite integral, then neither has the whole. So the kernel
+is read at the far ends of each axis, as far as doubles can go, where a proper density must be losing mass.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from sievewalk.errors import ConvergenceError, ImproperError
+from sievewalk.graph import Array, arrays, constant, variable
+from sievewalk.graph.values import evaluate
+from sievewalk.numerics.widths import bracketed_widths
+from sievewalk.runtime.evaluator import FARTHEST, Evaluator
+from sievewalk.supports import LARGEST_INTEGER, Box, Integer, Interval, Support
+from sievewalk.target.non_centred import NonCentred
+from sievewalk.target.survey import Survey
+
+_DECADES = np.array([2, 4, 6, 8, 10, 12, 14, 50, 100])
+_TOLERATED_ROUNDING = 0.05  # in log density
+# A density so many nats below the mode is zero in double precision, as where a kernel clips its probabilities.
+_UNDERFLOW = 745
+_MOST_ENTRIES = 64  # of each parameter
+_Carry = Callable[
+    [Array], tuple[Array, Array]
+]  # from points to the same with a group moved too, and log Jacobians
+
+
+@np.errstate(all="ignore")
+def require_proper(
+    evaluator: Evaluator, point: Array, blocks: list[NonCentred], among: Array | None = None
+) -> None:
+    """Probe the axes through a point. A hyperparameter of one of the `blocks` is also probed with its group non-centred."""
+    target = evaluator.target
+    lines: list[tuple[Array, _Carry | None]] = [(np.arange(target.size) if among is None else among, None)]
+    for numbers, carry in lines + [(block.numbers.ravel(), _carrier(block, point)) for block in blocks]:
+        for name, support in target.supports.items():
+            own = target.numbers[name].ravel()
+            if isinstance(support, Box) and len(entries := np.flatnonzero(np.isin(own, numbers))):
+                count = min(len(entries), _MOST_ENTRIES, 1 + 2**17 // target.size)
+                entries = entries[np.linspace(0, len(entries) - 1, count).astype(int)]
+                box = (Integer if support.dtype is int else Interval)(
+                    support.low.flat[entries], support.high.flat[entries]
+                )
+                for end in _level_ends(evaluator, point, own[entries], box, carry):
+                    raise ImproperError(
+                        f"{name} has no finite integral, or has mass beyond double precision: the density levels "
+                        f"off as {name} goes to {end:g}. Give {name} a proper prior or narrower bounds."
+                    )
+
+
+def _carrier(block: NonCentred, point: Array) -> _Carry:
+    block = NonCentred(block.numbers.ravel(), block.normals)
+    target, values = block.target, variable(block.shape)
+    moved = block.write(target.unpack(constant(point)), values)
+    roots = [arrays.flatten(list(moved.values())), *target.at([block.log_volume], moved)]
+
+    def carry(points: Array) -> tuple[Array, Array]:
+        rows = [evaluate(roots, {values: each[block.numbers]}) for each in [point, *points]]
+        found, volumes = map(np.array, zip(*rows, strict=True))
+        return found[1:], volumes[1:] - volumes[0]
+
+    return carry
+
+
+def _level_ends(
+    evaluator: Evaluator, point: Array, numbers: Array, box: Box, carry: _Carry | None
+) -> Iterator[float]:
+    """The bounds towards which the mass in a decade does not fall, over the last decades that doubles resolve."""
+    bounds, outward = np.array([box.low, box.high])[:, None], np.array([-1, 1])[:, None, None]
+    distances = 10.0 ** np.where(np.isinf(bounds), _DECADES[:, None], -_DECADES[:, None])
+    places = constant(np.where(np.isinf(bounds), outward * distances, bounds - outward * distances))
+    free = box.unconstrain(places)
+    resolved = box.contains(places).value & ~(distances < 1000 * np.spacing(abs(bounds)))
+    log_scales = np.log(distances) - box.constrain(free).log_jacobian.value
+    sides, decades, entries = np.nonzero(resolved)
+    trials = np.tile(point, (len(sides), 1))
+    trials[np.arange(len(sides)), numbers[entries]] = free.value[resolved]
+    errors = evaluator.rounding_error(trials)
+    rows = np.full(resolved.shape, -1)
+    rows[resolved] = np.where(errors < _TOLERATED_ROUNDING, np.arange(len(sides)), -1)
+    pairs = np.sort(rows, axis=1)[:, -2:].swapaxes(0, 1).reshape(2, -1)
+    if (pairs := pairs[:, pairs[0] >= 0]).size:
+        trials, volumes = carry(trials[pairs.ravel()]) if carry else (trials[pairs.ravel()], np.zeros(1))
+        heights = evaluator.unchecked_values(np.vstack([point, trials]))
+        near, far = (heights[1:] + volumes + log_scales[resolved][pairs.ravel()]).reshape(2, -1)
+        level = (
+            (far > near - 1e-3 - 2 * errors[pairs[1]])
+            & (far > heights[0] - _UNDERFLOW)
+            & np.isfinite(far + near)
+        )
+        level &= _DECADES[decades[pairs[1]]] >= 8
+        yield from bounds[sides[pairs[1, level]], 0, entries[pairs[1, level]]].tolist()
+
+
+@np.errstate(all="ignore")
+def require_within_doubles(
+    evaluator: Evaluator, points: Array, survey: Survey, *, closely: bool = False
+) -> None:
+    """Raise if chains have got to where doubles no longer describe the density."""
+    target, heights = evaluator.target, np.zeros(len(points))
+    lost = np.any(
+        [_at_the_end(each, points[:, target.numbers[name]]) for name, each in target.supports.items()], axis=0
+    )
+    if target.kernel.compiled:
+        heights = evaluator.values(points)
+        noisy = evaluator.rounding_error(points) > _TOLERATED_ROUNDING
+        if closely:  # noise can hold chains in place, and make them seem to converge
+            nudges = (
+                2
+                * np.where(np.arange(points.size).reshape(points.shape) % 3, 1, -1)
+                * np.spacing(abs(points))
+            )
+            noise = abs(evaluator.values(points + nudges) - heights)
+            noisy |= np.isfinite(noise) & (noise > _TOLERATED_ROUNDING * np.sqrt(target.size))
+        lost |= np.isinf(heights) | (noisy & (noisy.mean() > 0.1))
+    if lost.any():
+        raise _diagnosis(evaluator, points[lost][0], survey)
+
+
+def _at_the_end(support: Support, free: Array) -> Array:
+    """For each chain."""
+    if isinstance(support, Interval):
+        values = support.constrain(constant(free)).value.value
+        extreme = abs(values) > FARTHEST
+        for bound in (support.low, support.high):
+            extreme |= abs(values - bound) < np.maximum(1e-290, 64 * np.spacing(abs(bound)))
+    else:  # the other supports have logs and linear coordinates, which are the same to the ends of the doubles
+        extreme = abs(free) > (LARGEST_INTEGER / 64 if isinstance(support, Integer) else FARTHEST)
+    return np.asarray(extreme.reshape(len(free), -1).any(axis=1))
+
+
+def _diagnosis(evaluator: Evaluator, point: Array, survey: Survey) -> Exception:
+    """The density is to blame only if it has as much mass out there as at the mode."""
+    target, mode = evaluator.target, survey.modes[0]
+    farthest = int(abs(point).argmax())
+    (name,) = target.names_of(np.array([farthest]))
+    if not target.kernel.compiled:  # it has not been probed, but a chain has been as far
+        require_proper(evaluator, mode.centre, [], np.array([farthest]))
+    values = evaluator.natural(point[None])[0][name].ravel()
+    where = f"{name} has drifted to {values[min(farthest - target.numbers[name].min(), len(values) - 1)]:.3g}"
+    height = evaluator.unchecked_values(point[None])[0]
+    heavy = height == np.inf
+    if np.isfinite(height) and target.size <= _MOST_ENTRIES:
+        # A typical draw is half a nat a coordinate below its peak.
+        mass = (
+            height
+            + np.log(bracketed_widths(evaluator.values, point[None], mode.widths)).sum()
+            + target.size / 2
+        )
+        heavy = mass > evaluator.values(mode.centre[None])[0] + np.log(mode.widths).sum() - 12
+    if heavy:
+        cause = "overflows" if height == np.inf else "is lost to rounding while it still has mass"
+        return ImproperError(
+            f"{where}, where the kernel {cause}. So the density is improper there, or has mass beyond double "
+            f"precision. Give {name} a proper prior or narrower bounds, or centre and rescale it."
+        )
+    return ConvergenceError(
+        f"{where}, where doubles no longer describe the density. Nothing shows that there is mass there, so the "
+        f"sampler has failed, not the model. Start the chains with init, or bound {name} more narrowly."
+    )

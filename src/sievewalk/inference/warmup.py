@@ -1,0 +1,131 @@
+"""Warm-up, in growing windows as in Stan: sizes are tuned within a window, and shapes at its end.
+
+Adapters pool all the chains. They stop before any draw is kept, so the kept draws are of a true Markov chain.
+"""
+
+import math
+
+import numpy as np
+
+from sievewalk.adapt.base import Window
+from sievewalk.graph import Array
+from sievewalk.inference.stopping import Progress, quick_ess, suspects
+from sievewalk.inference.tails import require_within_doubles
+from sievewalk.runtime.chains import Chains
+from sievewalk.runtime.sweep import FREE
+from sievewalk.target.survey import Survey, nearest_mode
+
+FIRST_WINDOW, _GROWTH = 16, 1.5
+_ROUNDS = 8  # in a window, between which step sizes change
+# Chains have forgotten their starts when each has this many effective draws in a single window.
+_SETTLED_ESS = 20
+
+
+class Warmup:
+    """Chains being tuned, and how well they mixed in the latest window."""
+
+    def __init__(self, chains: Chains, survey: Survey) -> None:
+        self.chains, self.survey = chains, survey
+        self.latest: Window | None = None
+        self._suspects: Array | None = None
+        self.length, self.ess, self.spent, self.efficiency = 0, 0.0, 0.0, 0.0
+        self._progress, self._resolved = Progress(chains.count, patience=0.25), True
+        # Cheap sweeps get a longer first window, as Python's share of a short one would be most of its time.
+        cheap = 1e8 // chains.work if chains.run.target.kernel.compiled else 0
+        self.next_length = int(np.clip(cheap, FIRST_WINDOW, 16 * FIRST_WINDOW))
+        self._windows_due = 2 if any(move.adapters for move in chains.moves) else 1
+
+    @property
+    def settled(self) -> bool:
+        return self._windows_due <= 0 and self.ess >= _SETTLED_ESS * max(self.chains.count, 6)
+
+    @property
+    def finished(self) -> bool:
+        return self.settled or self._progress.has_stalled
+
+    @property
+    def best_case(self) -> float:
+        """The efficiency that more tuning might bring it to."""
+        if self._windows_due > -2 and not self.settled:
+            return 1 / (self.chains.work / self.chains.count)
+        assert self.latest
+        return (1.3 if self.settled else 3) * self.ess / self.latest.work
+
+    @property
+    def sweeps_a_draw(self) -> float:
+        """The sweeps of all the chains for each effective draw, or zero if the window cannot tell."""
+        return self.length / self.ess if self.settled and self._resolved else 0.0
+
+    def extend(self, length: int | None = None) -> None:
+        """Learn from the latest window, and run another. So the last one shows how the final tuning does."""
+        chains, before = self.chains, self.spent
+        for move in chains.moves if self.latest else ():
+            assert self.latest
+            move.after_window(self.latest)
+        self.length = length or self.next_length
+        self.next_length, self._windows_due = math.ceil(_GROWTH * self.length), self._windows_due - 1
+        draws, doubted = self._run(self.length)
+        require_within_doubles(chains.run.evaluator, chains.points, self.survey)
+        # The worst of many noisy estimates would be too low, so the entries to measure come from the window before.
+        kept = draws[:, :, chains.run.target.numbers_of(chains.run.keep)]
+        measured, self._suspects = self._suspects, suspects(kept)
+        self.ess = quick_ess(kept[:, :, self._suspects if measured is None else measured])
+        self._resolved = self.length < 2 * draws.shape[1] or 3 * self.ess < draws[..., 0].size
+        # Chains that never meet still show about one effective draw each.
+        self.efficiency = max(0.0, self.ess - 2 * chains.count) / (self.spent - before) * (not doubted)
+        self._progress.note(self.length, self.ess, self.spent)
+        self.latest = self._window(
+            draws if self.settled else draws[:, draws.shape[1] // 3 :], self.spent - before
+        )
+
+    def run(self, sweeps: int | None) -> None:
+        """Warm up for exactly so many sweeps, or else until the chains settle."""
+        if sweeps is None:
+            while not self.finished:
+                self.extend()
+            return
+        last = math.ceil(0.15 * sweeps)
+        halvings = max(0, int(math.log2(max(sweeps - last, 1) / FIRST_WINDOW)))
+        for length in np.diff([0, *((sweeps - last) >> shift for shift in range(halvings, -1, -1)), sweeps]):
+            if length:
+                self.extend(int(length))
+
+    def _run(self, sweeps: int) -> tuple[Array, bool]:
+        """Draws that are thinned to fit a few megabytes, and whether any sampler doubts them."""
+        chains, size = self.chains, self.chains.run.target.size
+        thin = math.ceil(sweeps / np.clip(2**22 // (chains.count * size), FIRST_WINDOW, 512))
+        draws = np.empty((chains.count, sweeps // thin, size))
+        adapts = any(move.adapters for move in chains.moves)
+        rounds = int(np.clip(sweeps * chains.count // 32, 1, min(_ROUNDS, draws.shape[1]) if adapts else 1))
+        if sweeps % thin:
+            list(chains.advance({FREE: draws[:, :1]}, sweeps % thin))
+        doubts = 0
+        for part in np.array_split(draws, rounds, axis=1):
+            chains.reset_counters()
+            list(chains.advance({FREE: part}, thin))
+            infos = list(zip(chains.moves, chains.info(), strict=True))
+            doubts += any(move.sampler.doubt(info) for move, info in infos)
+            self.spent += (
+                thin
+                * part.shape[1]
+                * chains.count
+                * sum(move.sampler.work(move.tuning, info) for move, info in infos)
+            )
+            for move, info in infos:
+                move.after_round(info)
+        return draws, 2 * doubts > rounds
+
+    def _window(self, draws: Array, work: float) -> Window:
+        modes, residuals = self.survey.modes, draws
+        if len(modes) > 1:
+            residuals = draws.reshape(-1, draws.shape[2]).copy()
+            owners = nearest_mode(modes, residuals)[0]
+            for owner in np.unique(owners):
+                residuals[owners == owner] -= residuals[owners == owner].mean(axis=0)
+        evaluator = self.chains.run.evaluator
+        return Window(
+            draws,
+            residuals.reshape(draws.shape),
+            work,
+            lambda points: evaluator.with_gradients(points, modes[0].widths)[1],
+        )

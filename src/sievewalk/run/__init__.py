@@ -1,1 +1,0 @@
-"""Runs chains: finds starts, plans the steps, warms up, and decides when to stop."""

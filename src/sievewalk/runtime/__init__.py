@@ -1,0 +1,1 @@
+"""Runs compiled sweeps: on threads or a cluster, with checkpoints, progress and limits."""

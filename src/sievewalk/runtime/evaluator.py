@@ -1,0 +1,114 @@
+"""The target's log density and gradient at many points at once, outside any sweep."""
+
+import functools
+
+import numpy as np
+
+from sievewalk.graph import Array, Node, arrays, ops, variable
+from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
+from sievewalk.graph.values import evaluate
+from sievewalk.native.program import Program
+from sievewalk.runtime.limits import require_scratch
+from sievewalk.runtime.monitor import Monitor
+from sievewalk.runtime.workers import Workers
+from sievewalk.target.target import Target, smooth_part
+
+FARTHEST = 1e100  # a value beyond this, or within its reciprocal of zero, is as good as infinite
+
+
+class Evaluator:
+    def __init__(self, target: Target, workers: Workers, monitor: Monitor) -> None:
+        self.target, self.workers, self.monitor = target, workers, monitor
+        outputs = [target.density]
+        # A long unrolled kernel of few parameters is differenced, as its gradient would take too long to compile.
+        if len(ancestry(outputs)) < 500 or target.size > 24:
+            try:
+                outputs.append(
+                    arrays.flatten(gradient(smooth_part(target.factors), list(target.free.values())))
+                )
+            except NotDifferentiableError:
+                pass
+        self.has_gradient, self._program = len(outputs) > 1, self.compile(outputs)
+        require_scratch(self._program, workers.lanes * workers.threads, workers.threads)
+
+    def compile(self, outputs: list[Node]) -> Program:
+        flat = variable((self.target.size,), float, "flat")
+        return Program([flat], self.target.at(outputs, self.target.unpack(flat)), lanes=self.workers.lanes)
+
+    def run(self, program: Program, points: Array) -> list[Array]:
+        """On all threads, in batches that are small enough for the cache and for an interrupt to be answered."""
+        work, workers = self.target.work + 1, self.workers
+        most = min(4e8 / work, 2**18 / self.target.size)
+        step = workers.lanes * workers.threads * (1 + int(most) // (workers.lanes * workers.threads))
+        results = [[np.zeros((0, *each.shape)) for each in program.outputs]]
+        for start in range(0, len(points), step):
+            some = points[start : start + step]
+            shares = (
+                workers.shares(len(some)) if workers.is_worth_sharing(work * len(some) / 8) else [slice(None)]
+            )
+            results += workers.run(
+                [functools.partial(program, some[each]) for each in shares], work * len(some)
+            )
+            self.monitor.tick()
+        return [np.concatenate(each) for each in zip(*results, strict=True)]
+
+    def unchecked_values(self, points: Array) -> Array:
+        """With +inf and NaN as they come."""
+        return self.run(self._program, points)[0]
+
+    def _evaluate(self, points: Array) -> list[Array]:
+        """With zero density where there is no number. +inf is the user's slip, unless the point is extreme."""
+        found = self.run(self._program, points)
+        for at in np.flatnonzero(found[0] == np.inf)[:4]:
+            sizes = abs(np.concatenate([each.ravel() for each in self.natural(points[[at]])[0].values()]))
+            if ((sizes == 0) | ((sizes > 1 / FARTHEST) & (sizes < FARTHEST))).all():
+                self.verify(points[[at]], found[0][[at]])
+        found[0][~np.isfinite(found[0])] = -np.inf
+        return found
+
+    def values(self, points: Array) -> Array:
+        return self._evaluate(points)[0]
+
+    def with_gradients(self, points: Array, widths: Array) -> tuple[Array, Array]:
+        """The values, and the gradients with zeros where they are not finite. Differences step by the `widths`."""
+        if self.has_gradient:
+            values, slopes = self._evaluate(points)
+        else:
+            values, slopes, size = self.values(points), np.zeros(points.shape), points.shape[1]
+            here = points[valid := np.isfinite(values)]
+            moved = here + np.maximum(
+                1e-5 * np.broadcast_to(widths, points.shape)[valid], 4 * np.spacing(abs(here))
+            )
+            trials = np.where(np.eye(size, dtype=bool), moved[:, None], here[:, None])
+            beside = self.values(trials.reshape(-1, size)).reshape(here.shape)
+            slopes[valid] = (beside - values[valid, None]) / (moved - here)
+        return values, np.where(np.isfinite(slopes), slopes, 0.0)
+
+    @functools.cached_property
+    def _rounding_error(self) -> Program:
+        errors = [ops.where(each < np.inf, each, 0.0) for each in self.target.rounding_errors]
+        return self.compile(
+            [arrays.reduce("maximum", arrays.flatten([arrays.reduce("maximum", each) for each in errors]))]
+        )
+
+    def rounding_error(self, points: Array) -> Array:
+        """How far cancelling log-gamma terms may put each value out."""
+        return (
+            self.run(self._rounding_error, points)[0]
+            if self.target.rounding_errors
+            else np.zeros(len(points))
+        )
+
+    def natural(self, points: Array) -> tuple[dict[str, Array], Array]:
+        """The parameters' values at a few points, and the log Jacobians."""
+        target = self.target
+        roots = [target.log_jacobian, *(each.value for each in target.constrained.values())]
+        rows = [evaluate(roots, target.given(point)) for point in points]
+        log_jacobians, *values = (np.array(column) for column in zip(*rows, strict=True))
+        return dict(zip(target.free, values, strict=True)), log_jacobians
+
+    def verify(self, points: Array, values: Array) -> None:
+        """Raise unless the user's own function gives these values."""
+        natural, log_jacobians = self.natural(points)
+        self.target.kernel.verify(natural, values - log_jacobians)

@@ -1,0 +1,1 @@
+"""One file for each Markov method. None of them tunes itself."""

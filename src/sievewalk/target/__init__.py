@@ -1,0 +1,1 @@
+"""The density that chains move on, its conditionals, and the structure that its graph shows."""

@@ -1,0 +1,153 @@
+"""Finds the levels of a hierarchical model in its graph, and the hyperparameters that each level hangs on."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sievewalk.graph import Array
+from sievewalk.graph.passes.dependence import Reach, reaches
+from sievewalk.graph.passes.derivatives import NotDifferentiableError
+from sievewalk.graph.values import evaluate
+from sievewalk.numerics.sparse import WIDEST_UNROLLED, Algebra, Band, Rows
+from sievewalk.target.block import Block
+from sievewalk.target.non_centred import NonCentred
+from sievewalk.target.normals import PriorNormal
+from sievewalk.target.partition import Neighbours
+from sievewalk.target.target import Factor, Target
+
+# The bottom level needs this many units. One above it needs more, or it does better among the hyperparameters.
+_FEWEST_MEMBERS, _FEWEST_UPPER_UNITS = 4, 8
+# Each non-centred group is compiled by itself, and each of its scales takes a slice step.
+_MOST_GROUPS, _MOST_SCALES = 6, 20
+
+
+@dataclass
+class Level:
+    """Blocks that are independent given the rest: tables of small units, or one series."""
+
+    blocks: list[Block]
+    algebra: Algebra
+
+    @property
+    def numbers(self) -> Array:
+        return np.concatenate([block.numbers.ravel() for block in self.blocks])
+
+
+class Hierarchy:
+    """The `levels` of some coordinates from the bottom up, and those that remain at the `top`."""
+
+    def __init__(self, target: Target, numbers: Array) -> None:
+        self.target, self.numbers = target, numbers
+        # A plate is a term with many entries. It gives the coordinates that they share, and the others.
+        self._plates: dict[Factor, tuple[Array, Array]] = {}
+        for factor in target.factors_with(numbers):
+            shared = np.intersect1d(_shared(target.reaches[factor]), numbers)
+            local = np.setdiff1d(np.intersect1d(target.involved[factor], numbers), shared)
+            if len(local) > 1 and not factor.is_constraint:
+                self._plates[factor] = shared, local
+        few = [own.ravel() for own in target.numbers.values() if own.size < _FEWEST_MEMBERS]
+        governing = [shared for shared, local in self._plates.values() if len(local) >= _FEWEST_MEMBERS]
+        rest = np.setdiff1d(numbers, _union([*few, *governing]))
+        self.levels: list[Level] = []
+        while len(rest) >= _FEWEST_MEMBERS and (level := self._lowest_level(rest)):
+            self.levels.append(level)
+            rest = np.setdiff1d(rest, level.numbers)
+        self.top = np.setdiff1d(numbers, _union([level.numbers for level in self.levels]))
+
+    def _lowest_level(self, numbers: Array) -> Level | None:
+        """Tries all, the parameters with few neighbours, each by itself (as groups may cross), and parts of them."""
+        owns = sorted((np.intersect1d(own, numbers) for own in self.target.numbers.values()), key=len)
+        fewest = _FEWEST_UPPER_UNITS if self.levels else _FEWEST_MEMBERS
+        sparse = numbers[~Neighbours(self.target, numbers).hubs()]
+        mostly = _union([own for own in owns if np.isin(own, sparse).sum() > len(own) / 2])
+        for members in {each.tobytes(): each for each in (numbers, mostly, *owns[::-1], sparse)}.values():
+            if len(members) < fewest:
+                continue
+            graph = Neighbours(self.target, members)
+            if (tables := graph.components(WIDEST_UNROLLED)) and sum(map(len, tables)) >= fewest:
+                return Level([Block(self.target, table) for table in tables], Rows())
+            if len(members) > 2 * WIDEST_UNROLLED and (band := graph.band(WIDEST_UNROLLED)):
+                return Level([Block(self.target, band[0][None])], Band(band[1]))
+        return None
+
+    def above(self, level: Level) -> Array:
+        """The top coordinates that share a term with the level."""
+        factors = self.target.factors_with(level.numbers)
+        return np.intersect1d(self.top, _union([self.target.involved[factor] for factor in factors]))
+
+    def sets(self, numbers: Array) -> list[Array]:
+        """Top coordinates, split by the group that they govern."""
+        sets = [np.intersect1d(numbers, above) for above, _, _ in self._clusters()]
+        return [each for each in [*sets, np.setdiff1d(numbers, _union(sets))] if len(each)]
+
+    def non_centred(self, point: Array, among: Array) -> list[NonCentred]:
+        """For each group among these coordinates, the scales of its prior, with the group non-centred by that prior."""
+        return [
+            block
+            for block in self._non_centred
+            if np.isin(block.members, among).all()
+            and np.isfinite(evaluate([block.log_volume], self.target.given(point))[0])
+        ]
+
+    @cached_property
+    def _non_centred(self) -> list[NonCentred]:
+        target, blocks = self.target, []
+        for hyperparameters, members, ties in itertools.islice(
+            self._clusters(priors_only=True), _MOST_GROUPS
+        ):
+            tables = Neighbours(target, members, ties).components(WIDEST_UNROLLED)
+            try:
+                normal = PriorNormal(
+                    Block(target, tables[0] if tables and len(tables) == 1 else members[:, None]), ties
+                )
+            except NotDifferentiableError:
+                continue
+            (reach,) = reaches(
+                [normal.log_volume], {target.free[name]: each for name, each in target.numbers.items()}
+            )
+            scales = np.intersect1d(hyperparameters, reach.numbers())
+            if 0 < len(scales) <= _MOST_SCALES and not np.isin(members, reach.numbers()).any():
+                blocks.append(NonCentred(scales, [normal], in_turn=True))
+        return blocks
+
+    def _ties(self) -> Iterator[tuple[Factor, Array, Array]]:
+        """The terms that tie a group to hyperparameters, each with both."""
+        for factor, involved in self.target.involved.items():
+            touched = (np.intersect1d(level.numbers, involved) for level in self.levels)
+            if (members := next(filter(len, touched), None)) is not None:
+                yield factor, np.intersect1d(self.top, involved), members
+            elif factor in self._plates:
+                yield factor, *self._plates[factor]
+
+    def _clusters(self, *, priors_only: bool = False) -> Iterator[tuple[Array, Array, list[Factor]]]:
+        """Ties, gathered where they share hyperparameters. A prior has no more entries than its group."""
+        clusters: list[tuple[Array, Array, list[Factor]]] = []
+        for factor, above, below in self._ties():
+            if (
+                len(above)
+                and not factor.is_constraint
+                and not (priors_only and factor.entries.size > len(below))
+            ):
+                joined = [each for each in clusters if np.isin(each[0], above).any()]
+                clusters = [each for each in clusters if not np.isin(each[0], above).any()]
+                aboves, belows, factors = zip(*joined, (above, below, [factor]), strict=True)
+                clusters.append((_union(aboves), _union(belows), [each for own in factors for each in own]))
+        for above, below, ties in clusters:
+            if len(members := np.setdiff1d(below, above)) > 1:
+                yield above, members, ties
+
+
+def _shared(reach: Reach) -> Array:
+    """The coordinates that nearly every entry depends on."""
+    found = [np.fromiter(reach.wide, int)]
+    for lists in reach.local:
+        numbers, counts = np.unique(lists, return_counts=True)
+        found.append(numbers[counts > 0.9 * lists.size / lists.shape[-1]])
+    return _union(found)
+
+
+def _union(sets: Sequence[Array]) -> Array:
+    return np.unique(np.concatenate([np.zeros(0, int), *sets]))
