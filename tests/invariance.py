@@ -16,14 +16,16 @@ import sievewalk as sw
 from sievewalk.graph import arrays, variable
 from sievewalk.inference.plan import assign
 from sievewalk.native.program import Program
-from sievewalk.numerics.ellipsoid import Mode, Survey
-from sievewalk.runtime.sweep import Sweep
+from sievewalk.runtime.monitor import Monitor
+from sievewalk.runtime.sweep import Stepper
+from sievewalk.runtime.workers import Workers
 from sievewalk.samplers.unconstrain import is_integer
 from sievewalk.target.block import Block
+from sievewalk.target.survey import Mode, Survey
 from sievewalk.target.target import Target
 
-# For each call of `assert_invariant`, over all its sets. With under 200 calls, sound code fails one of them
-# for under 1 seed in 5,000.
+# For each call of `assert_invariant`, over all its sets. With under 250 calls, sound code fails one of them
+# for under 1 seed in 4,000.
 FALSE_ALARM = 1e-6
 _PILOTS, _MOST_COLUMNS = 2000, 8
 
@@ -80,17 +82,14 @@ class Law:
             for move in step.moves(self.target, numbers, self.survey)
         ]
 
+    def stepper(self, moves):
+        return Stepper(self.target, moves, Workers(1, 16, Monitor(False, None), calls_python=False))
+
     def advance(self, moves, points, rng, sweeps):
         """The points after some sweeps, and each move's info."""
-        sweep, flat = Sweep(self.target, moves, []), variable((self.target.size,))
-        state = np.zeros((len(points), sweep.inputs[0].size))
-        carried = arrays.flatten([flat, *self.target.at(sweep.parts, self.target.unpack(flat))])
-        state[:, : sweep.first_counter] = Program([flat], [carried])(points)[0]
-        words = rng.integers(-(2**63), 2**63, (len(points), 4))
-        tuning = [move.tuning[name] for move, own in zip(moves, sweep.tuning, strict=True) for name in own]
-        program = Program(sweep.inputs, sweep.outputs[:1], shared=sweep.shared)
-        (state,) = program(state, words, [0, 1, sweeps], *tuning)
-        return state[:, : self.target.size], sweep.info(state, sweeps)
+        stepper = self.stepper(moves)
+        states = stepper.states(points, rng, sweeps)
+        return states[:, : self.target.size], stepper.sweep.info(states, sweeps)
 
     def memberships(self, points):
         """Whether each point is in each set: tails and halves of single coordinates, and of some mixtures."""
@@ -120,7 +119,7 @@ def invariance(law, moves, *, sweeps=9):
     p_value = 2 * len(left) * stats.binom.cdf(np.minimum(entered, left), entered + left, 0.5).min()
     whole = is_integer(law.block())[0]
     moved = np.where(whole, np.round(start) != np.round(end), abs(start - end) > 0.02 * start.std(axis=0))
-    numbers = np.concatenate([move.block.numbers.ravel() for move in moves])
+    numbers = np.concatenate([move.sampler.block.numbers.ravel() for move in moves])
     return p_value, moved[:, numbers].mean(axis=0).min(), info
 
 
@@ -129,5 +128,5 @@ def assert_invariant(law, moves, *, sweeps=9, moved=0.3):
     assert p_value > FALSE_ALARM
     assert share > moved
     for move, own in zip(moves, info, strict=True):
-        move.check(own)
+        move.sampler.check(own, adapting=False)
     return info

@@ -2,7 +2,7 @@
 
 import numpy as np
 from invariance import Law
-from scipy import stats
+from scipy import special, stats
 
 import sievewalk as sw
 
@@ -10,6 +10,9 @@ COVARIANCE = np.array([[1.0, 1.6, -0.2], [1.6, 4.0, 0.1], [-0.2, 0.1, 0.5]])
 PRECISION = np.linalg.inv(COVARIANCE)
 WEIGHTS, CENTRES = np.array([2.0, 1.5, 4.0]), np.array([-1.5, 0.0, 2.0])
 SCATTER = np.array([[2.0, 0.8], [0.8, 1.0]])
+TIMES = np.linspace(-1, 2, 8)
+# The mass, mean and covariance of each.
+ISLANDS = [(0.6, [0, 0], SCATTER), (0.3, [4, -1], 0.1 * np.eye(2)), (0.1, [-3, 5], np.diag([0.2, 3]))]
 
 
 def in_python(function):
@@ -110,6 +113,45 @@ def _latent_series(rng, count):
     return {"x": x, "y": x + np.log(rng.exponential(size=x.shape)), "tau": tau}
 
 
+def _series_kernel(x):
+    return -0.51 * np.sum(x[..., 0] ** 2) / 2 - np.sum((x[..., 1:] - 0.7 * x[..., :-1]) ** 2) / 2
+
+
+def _neck(rng, count):
+    v = rng.normal(0, 3, count)
+    return {"v": v, "x": rng.normal(0, np.exp(v / 2))}
+
+
+def _banana(rng, count):
+    x = rng.normal(size=count)
+    return {"x": x, "y": rng.normal(x**2, 0.1)}
+
+
+def _hollow(rng, count):
+    x = np.sqrt(1 + rng.gamma(2, 2, count))[:, None] * stats.uniform_direction.rvs(2, count, rng)
+    return {"x": x}
+
+
+def _two_scales_kernel(theta, a, b):
+    return stats.norm.logpdf(theta, 0, a * b**TIMES).sum() + 2 * np.log(a) - 3 * a + 7 * np.log(b) - 8 * b
+
+
+def _two_scales(rng, count):
+    a, b = rng.gamma(3, 1 / 3, count), rng.gamma(8, 1 / 8, count)
+    return {"theta": rng.normal(0, a[:, None] * b[:, None] ** TIMES), "a": a, "b": b}
+
+
+def _islands_kernel(x):
+    return special.logsumexp(
+        np.stack([np.log(mass) + stats.multivariate_normal.logpdf(x, *shape) for mass, *shape in ISLANDS])
+    )
+
+
+def _islands(rng, count):
+    each = np.array([rng.multivariate_normal(*shape, count) for _, *shape in ISLANDS])
+    return {"x": each[rng.choice(3, count, p=[mass for mass, *_ in ISLANDS]), np.arange(count)]}
+
+
 def _disc(rng, count):
     radius, angle = np.sqrt(rng.random(count)), rng.uniform(0, 2 * np.pi, count)
     return {"x": radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])}
@@ -122,9 +164,10 @@ normal = Law(
     sw.Model(lambda x: -x @ PRECISION @ x / 2, x=sw.Real(3)),
     lambda rng, count: {"x": rng.multivariate_normal(np.zeros(3), COVARIANCE, count)},
 )
-series = Law(
-    sw.Model(lambda x: -0.51 * x[0] ** 2 / 2 - np.sum((x[1:] - 0.7 * x[:-1]) ** 2) / 2, x=sw.Real(12)),
-    _series,
+series = Law(sw.Model(_series_kernel, x=sw.Real(12)), _series)
+three_series = Law(
+    sw.Model(_series_kernel, x=sw.Real((3, 12))),
+    lambda rng, count: {"x": _series(rng, 3 * count)["x"].reshape(count, 3, 12)},
 )
 latent_series = Law(
     sw.Model(_latent_series_kernel, x=sw.Real(20), y=sw.Real(20), tau=sw.Positive()), _latent_series
@@ -145,6 +188,22 @@ mixture = Law(
     sw.Model(_mixture_kernel, labels=sw.Integer(0, 2, 5), x=sw.Real(5), shares=sw.Simplex(3)), _mixture
 )
 disc = Law(sw.Model(lambda x: np.where(x @ x < 1, 0.0, -np.inf), x=sw.Real(2)), _disc)
+# Its kernel and its gradient are NaN within the unit circle.
+hollow = Law(sw.Model(lambda x: 2 * np.log(np.sqrt(x @ x - 1)) - x @ x / 2, x=sw.Real(2)), _hollow)
+neck = Law(
+    sw.Model(lambda v, x: -(v**2) / 18 - v / 2 - x**2 * np.exp(-v) / 2, v=sw.Real(), x=sw.Real()),
+    _neck,
+    chains=40_000,
+)
+banana = Law(
+    sw.Model(lambda x, y: -(x**2) / 2 - 50 * (y - x**2) ** 2, x=sw.Real(), y=sw.Real()),
+    _banana,
+    chains=40_000,
+)
+two_scales = Law(
+    sw.Model(_two_scales_kernel, theta=sw.Real(8), a=sw.Positive(), b=sw.Positive()), _two_scales
+)
+islands = Law(sw.Model(_islands_kernel, x=sw.Real(2)), _islands, chains=40_000)
 two_modes = Law(
     sw.Model(lambda x: np.logaddexp(-((x + 2) ** 2) / 2, np.log(4) - 8 * (x - 2) ** 2), x=sw.Real()),
     lambda rng, count: {

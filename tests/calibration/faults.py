@@ -6,15 +6,15 @@ from unittest import mock
 
 import numpy as np
 from calibration import counts, problems, simulation
-from sievewalk.run import chains
 
 import sievewalk as sw
 from sievewalk.exact import blocks, sampler, strips
 from sievewalk.exact.cells import make_cells
 from sievewalk.graph import constant
 from sievewalk.kernel import Kernel
+from sievewalk.runtime import chains
 from sievewalk.samplers.chain import Chain
-from sievewalk.target.target import Posterior
+from sievewalk.target.target import Target
 
 
 def _wrapping(owner, name, wrapper):
@@ -27,11 +27,11 @@ def _wrapping(owner, name, wrapper):
 def dropped_jacobian():
     """The comparison with the user's function is taken away too, as it would stop the run before any draw."""
 
-    def without(pieces, posterior):
-        with mock.patch.object(posterior, "log_jacobian", constant(0.0)):
-            return pieces(posterior)
+    def without(factors, target):
+        with mock.patch.object(target, "log_jacobian", constant(0.0)):
+            return factors(target)
 
-    with _wrapping(Posterior, "_pieces", without), mock.patch.object(Kernel, "verify"):
+    with _wrapping(Target, "_factors", without), mock.patch.object(Kernel, "verify"):
         yield
 
 

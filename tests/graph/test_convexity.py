@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from sievewalk.steps.posterior import Posterior
 
 import sievewalk as sw
 from sievewalk.graph import arrays, ops, variable
@@ -12,6 +11,7 @@ from sievewalk.graph.passes.convexity import is_concave
 from sievewalk.graph.passes.degrees import NOT_POLYNOMIAL, degrees
 from sievewalk.graph.passes.optimise import optimise
 from sievewalk.graph.values import evaluate
+from sievewalk.target.target import Target
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.normal(size=(200, 3)), RNG.normal(size=(200, 4, 3))
@@ -114,8 +114,8 @@ def test_kernels(name, form):
     kernel = sw.Model((CONCAVE | NOT_CONCAVE)[name], b=sw.Real(3)).snapshot()
     root, variables = kernel.plain if form == "plain" else kernel.node, kernel.variables
     if form == "free":
-        posterior = Posterior(kernel)
-        root, variables = posterior.density, posterior.free
+        target = Target(kernel)
+        root, variables = target.density, target.free
     assert is_concave(root, variables.values()) == (name in CONCAVE)
 
 
@@ -123,9 +123,9 @@ def test_the_scale_decides():
     kernel = sw.Model(
         lambda x: stats.gamma.logpdf(x, 0.5) + stats.poisson.logpmf(0, x), x=sw.Positive()
     ).snapshot()
-    posterior = Posterior(kernel)
+    target = Target(kernel)
     assert not is_concave(kernel.plain, kernel.variables.values())
-    assert is_concave(posterior.density, posterior.free.values())
+    assert is_concave(target.density, target.free.values())
 
 
 def test_ranges_give_signs():

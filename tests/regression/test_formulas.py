@@ -9,6 +9,7 @@ import patsy
 import pytest
 
 import sievewalk as sw
+from sievewalk.inference.sample import sample_quietly
 from sievewalk.regression.data import typed
 from sievewalk.regression.design import Design, code_design
 from sievewalk.regression.formula import Formula
@@ -179,11 +180,11 @@ def test_an_unfinished_run_is_in_the_datas_units(data):
 def test_a_run_leaves_the_warning_filters_to_other_threads(data, monkeypatch):
     seen = []
 
-    def sample(*arguments, ess=4000, rng=None):
+    def sample(*arguments, **options):
         seen.append(list(warnings.filters))
-        return sw.sample(*arguments, ess=ess, rng=rng)
+        return sample_quietly(*arguments, **options)
 
-    monkeypatch.setattr("sievewalk.regression.fitting.sample", sample)
+    monkeypatch.setattr("sievewalk.regression.fitting.sample_quietly", sample)
     sw.regress("y ~ x", data, ess=100, rng=1)  # imports may add filters
     before = list(warnings.filters)
     sw.regress("y ~ x", data, ess=100, rng=1)

@@ -53,8 +53,8 @@ def test_each_family_compiles_from_scipy_and_from_the_generator(name):
     for draw in draws + [lambda rng, k: direct(rng, 1 + 2 * k)] * bool(direct):
         (move,) = law.moves(sw.Gibbs("x", draw))
         (rates,) = assert_invariant(law, [move], sweeps=1)
-        assert not move.remarks(rates)
-        assert not move.doubt(rates)
+        assert not move.sampler.remarks(move.tuning, rates)
+        assert not move.sampler.doubt(rates)
 
 
 @pytest.mark.parametrize("name", ["gamma", "Poisson", "Dirichlet"])
@@ -63,7 +63,7 @@ def test_a_draw_that_runs_in_python(name):
     law = conditional_law(support, family)
     (move,) = law.moves(sw.Gibbs("x", in_python(lambda rng, k: direct(rng, 1 + 2 * k))))
     (rates,) = assert_invariant(law, [move], sweeps=1)
-    assert "calling Python" in move.remarks(rates)[0]
+    assert "calling Python" in move.sampler.remarks(move.tuning, rates)[0]
 
 
 def chances_of_labels(x, shares):
@@ -86,8 +86,8 @@ def test_a_mixture_with_every_conditional_written_out(categorical):
         sw.Gibbs("x", lambda rng, labels: rng.normal(CENTRES[labels], 2)),
     )
     for move, rates in zip(moves, assert_invariant(laws.mixture, moves, sweeps=3), strict=True):
-        assert not move.draw.remarks
-        assert not move.doubt(rates)
+        assert not move.sampler.draw.remarks
+        assert not move.sampler.doubt(rates)
 
 
 def test_several_names_at_once():
@@ -194,7 +194,7 @@ def test_a_draw_that_ignores_a_constraint_is_an_error():
         (sw.Gibbs("v"), "v is continuous"),
         (sw.Gibbs("v", lambda u: u), "random generator first"),
         (sw.Gibbs("v", lambda rng, w: w), "takes 'w'"),
-        (sw.Gibbs("v", stats.norm()), "must be a function"),
+        (sw.Gibbs("v", stats.norm()), "needs a function"),
         (sw.Metropolis("v", lambda rng, v: v + rng.normal()), "must return a tuple"),
         (sw.Metropolis("v", lambda rng, v: (np.log(v - 9), 0)), "is NaN"),
         (sw.Metropolis("v", lambda rng, v: (v + rng.normal(), np.nan)), "log ratio of NaN"),

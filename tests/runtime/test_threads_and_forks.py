@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from long_runs.models import WALK, assert_same, median, regression, untraceable
+from runtime.models import WALK, assert_same, median, regression, untraceable
 
 import sievewalk as sw
 from sievewalk.graph import Node, variable

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from long_runs.models import WALK, assert_begins, assert_same, median, opaque, regression, untraceable
-from sievewalk.run import fingerprint, sampling
+from runtime.models import WALK, assert_begins, assert_same, median, opaque, regression, untraceable
 
 import sievewalk as sw
+from sievewalk.adapt.step_size import StepSize
+from sievewalk.inference import sample as sampling
 from sievewalk.results import journal
+from sievewalk.runtime import fingerprint
 from sievewalk.runtime.checkpoint import Checkpoint
-from sievewalk.samplers.random_walk import Walk
 
 STORED = Path(__file__).with_name("format_1.checkpoint")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and locks")
@@ -69,7 +70,7 @@ def test_a_stop_between_two_kept_draws_resumes(path, slices_of):
 KILLED = """
 import os, signal, sys
 import sievewalk as sw
-from long_runs.models import WALK, median
+from runtime.models import WALK, median
 write, room = os.write, 50_000
 def write_then_die(descriptor, piece):
     global room
@@ -94,7 +95,7 @@ def test_a_process_killed_in_the_middle_of_a_write_resumes_in_another(path, swee
 def test_a_finished_run_is_neither_searched_nor_drawn_nor_written_again(path, sweeps_run, monkeypatch):
     whole, written = sw.sample(regression(), rng=1, checkpoint=path), path.read_bytes()
     sweeps_run.clear()
-    monkeypatch.setattr(sampling, "survey", lambda *arguments: pytest.fail("searched again"))
+    monkeypatch.setattr(sampling, "explore", lambda *_, **__: pytest.fail("searched again"))
     assert_same(sw.sample(regression(), rng=1, checkpoint=path), whole)
     assert not sweeps_run
     assert path.read_bytes() == written
@@ -188,7 +189,7 @@ def test_another_function_in_a_step_is_refused(path, route):
 
 def test_a_replay_that_strays_names_both_releases_and_the_draws_still_load(path, monkeypatch):
     whole = sw.sample(median(), **WALK, checkpoint=path)
-    monkeypatch.setattr(Walk, "adjust", lambda move, rates: None)
+    monkeypatch.setattr(StepSize, "after_round", lambda adapter, tuning, info: {})
     monkeypatch.setattr(fingerprint, "release", lambda: "sievewalk 99")
     with pytest.raises(sw.ModelError, match=r"written by sievewalk .* this is sievewalk 99"):
         sw.sample(median(), **WALK, checkpoint=path)

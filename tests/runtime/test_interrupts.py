@@ -3,10 +3,11 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from long_runs.models import WALK, assert_begins, assert_same, median, untraceable
-from sievewalk.run import drawing, monitor
+from runtime.models import WALK, assert_begins, assert_same, median, untraceable
 
 import sievewalk as sw
+from sievewalk.inference import drawing
+from sievewalk.runtime import monitor
 from sievewalk.runtime.workers import Workers
 
 SHORT = WALK | {"warmup": 20, "draws": 100}

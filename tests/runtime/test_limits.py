@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from long_runs.models import WALK, assert_same, median
-from sievewalk.run import drawing, limits
+from runtime.models import WALK, assert_same, median
 
 import sievewalk as sw
+from sievewalk.inference import drawing
+from sievewalk.runtime import limits
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ import pytest
 import sievewalk as sw
 from sievewalk.graph import variable
 from sievewalk.graph.values import evaluate
-from sievewalk.numerics.ellipsoid import Mode, Survey
 from sievewalk.target.partition import partition
+from sievewalk.target.survey import Mode, Survey
 from sievewalk.target.target import Target
 
 

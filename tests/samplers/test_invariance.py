@@ -7,11 +7,13 @@ from invariance import FALSE_ALARM, assert_invariant, invariance
 from scipy import stats
 
 import sievewalk as sw
+from sievewalk.adapt.base import Window
+from sievewalk.inference.candidates import level_move
 from sievewalk.numerics.sparse import Band, Rows
-from sievewalk.samplers.hamiltonian import Hamiltonian
-from sievewalk.samplers.independence import FittedIndependence
-from sievewalk.samplers.random_walk import Walk
 from sievewalk.samplers.tailored import CrankNicolson, Tailored
+from sievewalk.steps.hamiltonian import hamiltonian_move
+from sievewalk.steps.independence import fitted_move
+from sievewalk.steps.slice import slice_move
 from sievewalk.target.block import Block
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
@@ -60,10 +62,9 @@ def test_fitted_independence(name):
 
 def test_fitted_independence_from_a_mixture():
     law = laws.skewed
-    move = FittedIndependence(law.block(), law.survey)
-    move.acceptance = 0.3
-    move.learn(law.pilots.reshape(4, 500, -1))
-    assert len(move.mixture.components) > 1
+    move, draws = fitted_move(law.block(), law.survey), law.pilots.reshape(4, 500, -1)
+    move.after_window(Window(draws, draws, 0.0, None))
+    assert move.tuning["components"] > 1
     assert_invariant(law, [move])
 
 
@@ -73,13 +74,13 @@ def test_fitted_independence_from_a_mixture():
 def test_tailored(name, group, width):
     law = getattr(laws, name)
     normal = ConditionalNormal(Block(law.target, law.numbers(group).reshape(-1, width)), Rows())
-    assert_invariant(law, [Tailored(normal, law.survey)])
+    assert_invariant(law, [level_move(normal, law.survey)])
 
 
 @pytest.mark.parametrize(("name", "reach"), [("series", 1), ("series", 3), ("two_modes", 1), ("normal", 1)])
 def test_crank_nicolson_whether_or_not_the_band_fits(name, reach):
     law = getattr(laws, name)
-    assert_invariant(law, [CrankNicolson(ConditionalNormal(law.block(), Band(reach)), law.survey)])
+    assert_invariant(law, [level_move(ConditionalNormal(law.block(), Band(reach)), law.survey)])
 
 
 @pytest.mark.parametrize("name", ["funnel", "packed", "rows", "latent_series"])
@@ -88,17 +89,28 @@ def test_a_level_and_the_hyperparameters_that_carry_it(name):
     hierarchy = Hierarchy(law.target, law.numbers())
     (level,) = hierarchy.levels
     (normal,) = (ConditionalNormal(block, level.algebra) for block in level.blocks)
-    own = (CrankNicolson if name == "latent_series" else Tailored)(normal, law.survey)
-    assert_invariant(law, [own, FittedIndependence(NonCentred(hierarchy.above(level), [normal]), law.survey)])
+    own = level_move(normal, law.survey)
+    assert isinstance(own.sampler, CrankNicolson if name == "latent_series" else Tailored)
+    assert_invariant(law, [own, fitted_move(NonCentred(hierarchy.above(level), [normal]), law.survey)])
 
 
-@pytest.mark.parametrize("kind", [Walk, Hamiltonian])
+@pytest.mark.parametrize(
+    "kind", [sw.RandomWalk().move, hamiltonian_move, slice_move], ids=["walk", "HMC", "slice"]
+)
 @pytest.mark.parametrize("name", ["funnel", "packed", "rows"])
 def test_interwoven(name, kind):
     law = getattr(laws, name)
     blocks = Hierarchy(law.target, law.numbers()).non_centred(law.survey.modes[0].centre, law.numbers())
     assert blocks
     assert_invariant(law, [kind(block, law.survey) for block in blocks])
+
+
+def test_slices_of_several_scales_in_turn_with_their_group_non_centred():
+    law = laws.two_scales
+    (block,) = Hierarchy(law.target, law.numbers()).non_centred(law.survey.modes[0].centre, law.numbers())
+    assert block.sequential and block.names == ["a", "b"]
+    assert_invariant(law, [slice_move(block, law.survey)])
+    assert_invariant(law, [*law.moves(sw.Slice("theta")), slice_move(block, law.survey)], sweeps=3)
 
 
 @pytest.mark.parametrize(

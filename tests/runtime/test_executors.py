@@ -7,13 +7,13 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPool
 
 import numpy as np
 import pytest
-from long_runs.models import WALK, assert_same, median, opaque, regression, untraceable
-from sievewalk.run import remote
+from runtime.models import WALK, assert_same, median, opaque, regression, untraceable
 
 import sievewalk as sw
 from sievewalk.graph import loops, ops, variable
 from sievewalk.graph.flat import flatten
 from sievewalk.native.program import Program
+from sievewalk.runtime import remote
 
 SHORT = WALK | {"warmup": 20, "draws": 30}
 

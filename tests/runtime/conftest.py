@@ -1,10 +1,10 @@
 import warnings
 
 import pytest
-from sievewalk.run import chains
 
 import sievewalk as sw
-from sievewalk.runtime.segment import Stretch
+from sievewalk.runtime import chains
+from sievewalk.runtime.segment import Segment
 
 
 @pytest.fixture(autouse=True)
@@ -26,12 +26,12 @@ def slices_of(monkeypatch):
 
 @pytest.fixture
 def sweeps_run(monkeypatch):
-    """Lists the sweeps of every stretch that native code runs in this process."""
-    counts, run = [], Stretch.run
+    """Lists the sweeps of every segment that native code runs in this process."""
+    counts, run = [], Segment.run
 
-    def counted(stretch, frame):
-        counts.append(stretch.sweeps)
-        return run(stretch, frame)
+    def counted(segment, frame):
+        counts.append(segment.sweeps)
+        return run(segment, frame)
 
-    monkeypatch.setattr(Stretch, "run", counted)
+    monkeypatch.setattr(Segment, "run", counted)
     return counts

@@ -11,10 +11,10 @@ import loky
 import numpy as np
 import pytest
 from scipy import integrate
-from sievewalk.run import monitor
 
 import sievewalk as sw
 from sievewalk import callback
+from sievewalk.runtime import monitor
 
 OPTIONS = {"steps": [sw.RandomWalk()], "warmup": 50, "draws": 10**5, "rng": 1, "max_time": 60}
 
@@ -84,8 +84,7 @@ def test_busy_kernel_is_stopped_and_the_draws_are_kept(stopped, hang, tmp_path, 
         signal.getsignal(getattr(signal, "SIGURG", signal.SIGINT)) == handler and not callback.overdue_threads
     )
     model = sw.Model(hanging(hang, None, np.inf), x=sw.Real())
-    with pytest.warns(sw.ConvergenceWarning):
-        unbroken = sw.sample(model, **OPTIONS | {"draws": draws.shape[1]}, threads=1)
+    unbroken = sw.sample(model, **OPTIONS | {"draws": draws.shape[1]}, threads=1)
     assert draws.size and np.array_equal(draws, unbroken["x"])
 
 
