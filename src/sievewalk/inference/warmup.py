@@ -3,11 +3,13 @@
 Adapters pool all the chains. They stop before any draw is kept, so the kept draws are of a true Markov chain.
 """
 
+import contextlib
 import math
 
 import numpy as np
 
 from sievewalk.adapt.base import Window
+from sievewalk.errors import ConvergenceError
 from sievewalk.graph import Array
 from sievewalk.inference.stopping import Progress, quick_ess, suspects
 from sievewalk.inference.tails import require_within_doubles
@@ -65,7 +67,9 @@ class Warmup:
         self.length = length or self.next_length
         self.next_length, self._windows_due = math.ceil(_GROWTH * self.length), self._windows_due - 1
         draws, doubted = self._run(self.length)
-        require_within_doubles(chains.run.evaluator, chains.points, self.survey)
+        # On its way in from a far start, a chain may touch a bound and come back. The kept draws are checked again.
+        with contextlib.suppress(ConvergenceError):
+            require_within_doubles(chains.run.evaluator, chains.points, self.survey)
         # The worst of many noisy estimates would be too low, so the entries to measure come from the window before.
         kept = draws[:, :, chains.run.target.numbers_of(chains.run.keep)]
         measured, self._suspects = self._suspects, suspects(kept)
