@@ -12,6 +12,7 @@ from sievewalk.errors import ConvergenceError, ImproperError
 from sievewalk.graph import Array, arrays, constant, variable
 from sievewalk.graph.values import evaluate
 from sievewalk.numerics.widths import bracketed_widths
+from sievewalk.results.entries import entry_name
 from sievewalk.runtime.evaluator import FARTHEST, Evaluator
 from sievewalk.supports import LARGEST_INTEGER, Box, Integer, Interval, Support
 from sievewalk.target.non_centred import NonCentred
@@ -43,9 +44,10 @@ def require_proper(
                 box = (Integer if support.dtype is int else Interval)(
                     support.low.flat[entries], support.high.flat[entries]
                 )
-                for end in _level_ends(evaluator, point, own[entries], box, carry):
+                for entry, end in _level_ends(evaluator, point, own[entries], box, carry):
+                    label = entry_name(name, np.empty((0, 0, *support.shape)), {}, entries[entry])
                     raise ImproperError(
-                        f"{name} has no finite integral, or has mass beyond double precision: the density levels "
+                        f"{label} has no finite integral, or has mass beyond double precision: the density levels "
                         f"off as {name} goes to {end:g}. Give {name} a proper prior or narrower bounds."
                     )
 
@@ -66,8 +68,8 @@ def _carrier(block: NonCentred, point: Array) -> _Carry:
 
 def _level_ends(
     evaluator: Evaluator, point: Array, numbers: Array, box: Box, carry: _Carry | None
-) -> Iterator[float]:
-    """The bounds towards which the mass in a decade does not fall, over the last decades that doubles resolve."""
+) -> Iterator[tuple[int, float]]:
+    """The entries and bounds towards which the mass in a decade does not fall, as far as doubles resolve it."""
     bounds, outward = np.array([box.low, box.high])[:, None], np.array([-1, 1])[:, None, None]
     distances = 10.0 ** np.where(np.isinf(bounds), _DECADES[:, None], -_DECADES[:, None])
     places = constant(np.where(np.isinf(bounds), outward * distances, bounds - outward * distances))
@@ -91,7 +93,8 @@ def _level_ends(
             & np.isfinite(far + near)
         )
         level &= _DECADES[decades[pairs[1]]] >= 8
-        yield from bounds[sides[pairs[1, level]], 0, entries[pairs[1, level]]].tolist()
+        for row in pairs[1, level]:
+            yield entries[row], bounds[sides[row], 0, entries[row]]
 
 
 @np.errstate(all="ignore")
