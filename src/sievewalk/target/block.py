@@ -156,11 +156,16 @@ class Block:
         """Each unit's conditional log density, up to terms that do not involve it."""
         return self.add_up(self.target.at(self.parts, position))
 
+    @property
+    def smooth_density(self) -> Node:
+        """The log density of all the units, constraints aside."""
+        return smooth_part(self.factors)
+
     @cached_property
     def _slope(self) -> tuple[Node, Node]:
         """A variable for the block's values, and the gradient in it."""
         values = variable(self.shape)
-        (density,) = self.target.at([smooth_part(self.factors)], self.write(self.target.free, values))
+        (density,) = self.target.at([self.smooth_density], self.write(self.target.free, values))
         return values, gradient(density, [values])[0]
 
     def gradient(self, position: Position, values: Node) -> Node:

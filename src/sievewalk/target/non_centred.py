@@ -55,6 +55,10 @@ class NonCentred(Block):
         rest = [factor for factor in self.factors if factor not in set(group.factors)]
         return [*group.parts, combine(rest), self.log_volume]
 
+    @property
+    def smooth_density(self) -> Node:
+        return super().smooth_density + self.log_volume
+
     @cached_property
     def work(self) -> float:
         return work(self.parts[:-1]) + sum(normal.work for normal in self.normals)
