@@ -190,7 +190,8 @@ def _refine(
 
     def either(first: Node, this: _Path, that: _Path) -> _Path:
         parts = [ops.where(first, *pair) for pair in zip(this.parts, that.parts, strict=True)]
-        return _Path(*(ops.where(first, *pair) for pair in zip(this[:3], that[:3], strict=True)), parts)  # type: ignore[call-arg]
+        shift, momentum, velocity = (ops.where(first, *pair) for pair in zip(this[:3], that[:3], strict=True))
+        return _Path(shift, momentum, velocity, parts)
 
     def take_turn(turn: Node, old: tuple[Node, _Search]) -> tuple[Node, _Search]:
         (path, _, diverged, reversible), (level, tried) = old[1], constant(turns)[turn]

@@ -88,7 +88,7 @@ class Independent(Proposal):
         return new[None], back - mixture.locate(new)[0]
 
     def work(self, tuning: Tuning) -> float:
-        return 300 + float(tuning["components"][0]) * (400 + 3 * tuning["factors"][0, 0].size)
+        return 300 + float(tuning["components"][0]) * (400 + 3 * int(tuning["factors"][0, 0].size))
 
     def remarks(self, tuning: Tuning) -> list[str]:
         count = int(tuning["components"][0])
