@@ -15,7 +15,7 @@ LAYERS = [
     {"distributions", "numerics"},
     {"trace"},
     {"native"},
-    {"model", "kernel", "guards", "supports", "callback", "slips", "float_errors", "lost_mass"},
+    {"model", "kernel", "guards", "supports", "callback", "checks", "float_errors", "lost_mass"},
     {"results"},
     {"exact"},
     {"target"},

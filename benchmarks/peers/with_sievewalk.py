@@ -36,7 +36,7 @@ def sample(row: Row, draws: int | None, tally: Path) -> Run:
     if row.avx2:
         from sievewalk.native import machine  # not above, since other rows count this import
 
-        haswell = machine.Target(machine.host().triple, "haswell", "+avx,+avx2,+fma")
+        haswell = machine.Processor(machine.host().triple, "haswell", "+avx,+avx2,+fma")
         machine.host = lambda: haswell
     problem, counting = row.build(np), row.score is Score.PER_CALL
     supports = {name: SUPPORTS[kind](*rest) for name, (kind, *rest) in problem.supports.items()}

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from sievewalk import forks
+from sievewalk.checks import as_number
 from sievewalk.float_errors import watch
 from sievewalk.graph import Array
-from sievewalk.slips import as_number
 
 # Handing a batch to other processes takes about a millisecond, and starting them about a second.
 SLOW_BATCH_SECONDS = 0.004

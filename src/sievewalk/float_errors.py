@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sievewalk.checks import as_number
 from sievewalk.graph import Array
-from sievewalk.slips import as_number
 from sievewalk.trace.session import place
 
 # NumPy's names for the exceptions of IEEE 754

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk import slips
+from sievewalk import checks
 from sievewalk.callback import Caller
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, loops, ops, variable
@@ -44,7 +44,7 @@ class Kernel:
         supports: Mapping[str, Support],
         differences: list[str] | None = None,
     ) -> None:
-        slips.check_size(supports)
+        checks.check_size(supports)
         self.function, self.supports = function, dict(supports)
         self.variables = {
             name: variable(each.shape, each.dtype, ("value", name)) for name, each in supports.items()
@@ -59,7 +59,7 @@ class Kernel:
             self.plain = self._traced()
         except UntraceableError as error:
             if isinstance(error.__cause__, NoResult):
-                raise ModelError(slips.RETURNS_NONE) from None
+                raise ModelError(checks.RETURNS_NONE) from None
             self.obstacle, self.caller.may_spread = str(error), error.repeatable
             self.caller.notice = self.explain()
             self.plain = loops.callback(self.caller, list(self.variables.values()), [((), float)])[0]
@@ -72,10 +72,10 @@ class Kernel:
             result = record_in(session, self.function, (), self.variables)
         finally:
             self.has_branches = session.has_branches
-        slips.check_is_one_number(result)
+        checks.check_is_one_number(result)
         plain = ops.cast(result[(0,) * result.ndim], float)
-        slips.check_broadcasting(plain, session)
-        slips.check_data(plain, self.variables, self.supports)
+        checks.check_broadcasting(plain, session)
+        checks.check_data(plain, self.variables, self.supports)
         if session.has_single_precision:
             self._precision = float(np.finfo(np.float32).eps)
         return plain

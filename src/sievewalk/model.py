@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sievewalk import slips
+from sievewalk import checks
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
 from sievewalk.kernel import Kernel
@@ -28,7 +28,7 @@ class Model:
                 raise ModelError(
                     f"{name} needs a support such as sw.Real() or sw.Positive(), not {support!r}."
                 )
-        slips.check_names(log_kernel, supports)
+        checks.check_names(log_kernel, supports)
         self.log_kernel, self.supports = log_kernel, supports
         self._differences: list[str] = []
         self._latest: Kernel | None = None

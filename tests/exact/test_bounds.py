@@ -10,11 +10,11 @@ from scipy import special
 from sievewalk.exact.bounds.enclosure import RULES, Enclosure
 from sievewalk.exact.bounds.functions import MONOTONE
 from sievewalk.exact.cells import Prover
+from sievewalk.exact.flat_kernel import FlatKernel
 from sievewalk.exact.gamma_ratios import as_gamma_ratios
 from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.region import Region
 from sievewalk.exact.restate import restated
-from sievewalk.exact.target import Target
 from sievewalk.graph import arrays, constant, linear_algebra, loops, ops, variable
 from sievewalk.graph.intervals import Bounds
 from sievewalk.graph.values import evaluate
@@ -98,7 +98,7 @@ def random_boxes(rng, count, dimension, *, wild=True):
 
 
 def prover_of(build, dimension, support=None):
-    target = Target(Model(lambda x: 0.0, x=support or Real(dimension)).snapshot())
+    target = FlatKernel(Model(lambda x: 0.0, x=support or Real(dimension)).snapshot())
     node = ops.cast(build(*target.inputs), float)
     return target.inputs, node, Prover(Region(target), [node])
 
@@ -364,7 +364,7 @@ def test_completed_square_holds_the_original_and_bounds_far_boxes():
 )
 @pytest.mark.parametrize("wild", [False, True])
 def test_restated_kernel_holds_the_original(kernel, wild):
-    target = Target(Model(kernel, x=Real(2)).snapshot())
+    target = FlatKernel(Model(kernel, x=Real(2)).snapshot())
     low, high, points = random_boxes(np.random.default_rng(9), 3000, 2, wild=wild)
     values = target.kernel.evaluate({"x": points})
     assert_holds(Prover(Region(target), [restated(target)]), low, high, points, values)

@@ -26,7 +26,7 @@ def target(request):
     features = FEATURES[request.param]
     if not set(features.split(",")) <= set(HOST.features.split(",")):
         pytest.skip(f"this processor lacks {request.param}")
-    return machine.Target(HOST.triple, "x86-64", features)
+    return machine.Processor(HOST.triple, "x86-64", features)
 
 
 def run(case, **options):
@@ -92,7 +92,7 @@ def test_every_op_agrees_with_numpy(target):
 
 
 def test_valid_code_is_emitted_for_aarch64():
-    arm = machine.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+    arm = machine.Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
     graphs = [every_op()[:2], *((case.inputs, case.outputs) for case in map(Case, range(6)))]
     texts = [machine.assembly(write_program(Module(4, arm), *graph, ()), arm) for graph in graphs]
     assert all("ret" in text for text in texts)

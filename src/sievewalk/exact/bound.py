@@ -13,11 +13,11 @@ from sievewalk.exact.blocks import HOPELESS
 from sievewalk.exact.boxes import TOLERANCE
 from sievewalk.exact.cells import Prover, cells_from, log_sum
 from sievewalk.exact.envelope import UnprovedError, obstacle_to_proof, omitted_share, require_mass, tails
+from sievewalk.exact.flat_kernel import FlatKernel, coordinate_bounds
 from sievewalk.exact.outskirts import share_outside
 from sievewalk.exact.proposal import ScipyProposal, format_bound, refutation
 from sievewalk.exact.region import LARGEST, Region, halves
 from sievewalk.exact.restate import restated_entries
-from sievewalk.exact.target import Target, coordinate_bounds
 from sievewalk.graph import Array, Node, arrays, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.graph.values import evaluate
@@ -67,7 +67,7 @@ def _log_density(proposal: ScipyProposal) -> Node:
 class _Search:
     """`best` is the largest log ratio that is sure to be reached, and `witness` is where."""
 
-    def __init__(self, proposal: ScipyProposal, target: Target) -> None:
+    def __init__(self, proposal: ScipyProposal, target: FlatKernel) -> None:
         self.proposal, self.target, region = proposal, target, Region(target)
         if target.dimension > 1:
             sample = proposal.draw(256, np.random.default_rng(0)).reshape(256, -1)[:, : target.dimension]
@@ -169,7 +169,7 @@ def _obstacle(proposal: ScipyProposal) -> str | None:
 
 
 def _started(proposal: ScipyProposal) -> _Search:
-    search = _Search(proposal, Target(proposal.kernel))
+    search = _Search(proposal, FlatKernel(proposal.kernel))
     if search.target.dimension == 1:
         for path, tail in tails(search.prover, np.zeros(1), 0, None):
             if math.isfinite(search.rough_log_mass):

@@ -11,12 +11,12 @@ from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact.bounds.enclosure import Enclosure, Watcher, lacks_rule
 from sievewalk.exact.cells import Cells, Limits, Prober, Prover, Surveyor, log_sum
 from sievewalk.exact.ends import MOST_OMITTED, Line, Path, Tail, follow, paths_to_ends, refuse_divergence
+from sievewalk.exact.flat_kernel import FlatKernel
 from sievewalk.exact.locate import locate
 from sievewalk.exact.outskirts import share_outside
 from sievewalk.exact.refine import refine_line, refine_space, weighted_gap
 from sievewalk.exact.region import Region
 from sievewalk.exact.restate import restated
-from sievewalk.exact.target import Target
 from sievewalk.graph import Array, Node
 from sievewalk.graph.intervals import Bounds
 from sievewalk.kernel import Kernel
@@ -74,7 +74,7 @@ def require_resolution(log_mass: float) -> None:
 
 
 @np.errstate(all="ignore")
-def proved_envelope(target: Target) -> CellEnvelope:
+def proved_envelope(target: FlatKernel) -> CellEnvelope:
     if obstacle := obstacle_to_proof(target.kernel):
         raise UnprovedError(f"No envelope can be proved, because {obstacle}.")
     if target.dimension == 1:
@@ -87,7 +87,7 @@ def proved_envelope(target: Target) -> CellEnvelope:
 
 
 @np.errstate(all="ignore")
-def probed_envelope(target: Target) -> CellEnvelope:
+def probed_envelope(target: FlatKernel) -> CellEnvelope:
     require_few_dimensions(target.kernel, _MOST_PROBED_DIMENSIONS)
     if target.dimension == 1:
         around = np.zeros(1), np.full(1, 2.0**-20)

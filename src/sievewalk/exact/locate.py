@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.exact.cells import log_sum
-from sievewalk.exact.target import Target
+from sievewalk.exact.flat_kernel import FlatKernel
 from sievewalk.graph import Array
 
 _DEGREES = 3  # of freedom of the Student-t from which each population is drawn
@@ -28,7 +28,7 @@ class Location(NamedTuple):
     log_mass: float  # -inf if the search did not settle
 
 
-def locate(target: Target, population: int) -> Location:
+def locate(target: FlatKernel, population: int) -> Location:
     generator, dimension = np.random.default_rng(0), target.dimension
     low, high = target.low, target.high + target.whole
     with np.errstate(invalid="ignore"):
@@ -78,7 +78,7 @@ def _log_student(steps: Array, factor: Array) -> Array:
     return found
 
 
-def _shear(target: Target, centre: Array, factor: Array, bounded_share: float) -> tuple[Array, Array]:
+def _shear(target: FlatKernel, centre: Array, factor: Array, bounded_share: float) -> tuple[Array, Array]:
     """Take out strong correlations, except from coordinates whose bounds matter and so must stay square."""
     deviations = np.maximum(np.sqrt((factor**2).sum(1)), np.spacing(abs(centre)))
     room = np.minimum(centre - target.low, target.high - centre) / deviations

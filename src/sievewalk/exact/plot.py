@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sievewalk.exact.envelope import CellEnvelope
-from sievewalk.exact.target import entry_names
+from sievewalk.exact.flat_kernel import entry_names
 from sievewalk.graph import Array
 from sievewalk.kernel import Kernel
 from sievewalk.results.figure import BLUE, VERMILION, NotebookFigure

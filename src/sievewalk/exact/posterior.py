@@ -3,8 +3,8 @@
 from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact import blocks
 from sievewalk.exact.envelope import UnprovedError, proved_envelope, require_few_dimensions
+from sievewalk.exact.flat_kernel import FlatKernel
 from sievewalk.exact.sampler import draw_under, source_for
-from sievewalk.exact.target import Target
 from sievewalk.graph.random import Seed
 from sievewalk.lost_mass import require_mass_kept
 from sievewalk.model import Model
@@ -22,7 +22,7 @@ def sample_exact(model: Model, draws: int, *, rng: Seed = None, threads: int | N
         )
     count, kernel = blocks.checked_count(draws, "draws", 1), model.snapshot()
     require_few_dimensions(kernel)
-    target = Target(kernel)
+    target = FlatKernel(kernel)
     try:
         envelope = proved_envelope(target)
     except UnprovedError as error:

@@ -10,7 +10,7 @@ from sievewalk.distributions import from_scipy
 from sievewalk.errors import EnvelopeError, ModelError
 from sievewalk.exact.blocks import HOPELESS, Candidates, Streams
 from sievewalk.exact.boxes import TOLERANCE
-from sievewalk.exact.target import describe, entry_names
+from sievewalk.exact.flat_kernel import describe, entry_names
 from sievewalk.graph import Array, Node, arrays, loops, ops, variable
 from sievewalk.graph.random import Stream, Words
 from sievewalk.graph.rewrite import substitute

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sievewalk.exact.target import Target
+from sievewalk.exact.flat_kernel import FlatKernel
 from sievewalk.graph import Array, Node, ops, variable
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
@@ -39,7 +39,7 @@ class Region:
 
     def __init__(
         self,
-        target: Target,
+        target: FlatKernel,
         centre: Array | None = None,
         scale: Array | None = None,
         shear: Array | None = None,

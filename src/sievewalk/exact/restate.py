@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from sievewalk.exact.flat_kernel import FlatKernel
 from sievewalk.exact.gamma_ratios import as_gamma_ratios
 from sievewalk.exact.quadratics import as_squares
 from sievewalk.exact.region import LARGEST
-from sievewalk.exact.target import Target
 from sievewalk.graph import Node, arrays, ops, variable
 from sievewalk.graph.passes.logarithms import peak_of_shifted_sum
 from sievewalk.graph.passes.optimise import optimise
@@ -96,7 +96,7 @@ def _unbroken_shift(node: Node) -> Node:
     return ops.where(node.args[1] < np.inf, ops.maximum(node.args[1], -LARGEST), 0.0)
 
 
-def restated_entries(target: Target) -> Node:
+def restated_entries(target: FlatKernel) -> Node:
     """Sums keep their terms, which can then cancel a proposal's."""
     node = target.restricted(_optimised(rewrite([target.kernel.stable], _unshifted)[0]))
     for rule in (_at_least_one, _shifted_below_zero, _unbroken_shift, _saturating):
@@ -104,5 +104,5 @@ def restated_entries(target: Target) -> Node:
     return node
 
 
-def restated(target: Target) -> Node:
+def restated(target: FlatKernel) -> Node:
     return as_gamma_ratios(as_squares(restated_entries(target), target.inputs))

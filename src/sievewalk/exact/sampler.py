@@ -22,8 +22,8 @@ from sievewalk.exact.envelope import (
     require_few_dimensions,
     require_resolution,
 )
+from sievewalk.exact.flat_kernel import FlatKernel
 from sievewalk.exact.strips import StripSource
-from sievewalk.exact.target import Target
 from sievewalk.graph import Array
 from sievewalk.graph.random import Seed
 from sievewalk.kernel import Kernel
@@ -56,7 +56,7 @@ def source_for(envelope: CellEnvelope) -> blocks.Source:
 
 
 def draw_under(
-    target: Target, source: blocks.Source, count: int, rng: Seed, threads: int | None
+    target: FlatKernel, source: blocks.Source, count: int, rng: Seed, threads: int | None
 ) -> tuple[dict[str, Array], int]:
     """Each parameter's draws from a built envelope's source, and the number of candidates."""
     points = np.empty((count, target.dimension), target.dtype)
@@ -219,7 +219,7 @@ def _log_bound(M: float | None, log_M: float | None) -> float | None:
 
 def _build(kernel: Kernel, *, certify: bool) -> CellEnvelope:
     require_few_dimensions(kernel)
-    target = Target(kernel)
+    target = FlatKernel(kernel)
     try:
         return proved_envelope(target)
     except UnprovedError as error:

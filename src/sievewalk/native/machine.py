@@ -29,11 +29,11 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Target:
+class Processor:
     """A processor, in LLVM's terms."""
 
     triple: str
-    processor: str
+    name: str
     features: str = ""
 
     @property
@@ -52,16 +52,18 @@ class Target:
 
 
 @functools.cache
-def host() -> Target:
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+def host() -> Processor:
+    return Processor(
+        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    )
 
 
-def _prepare(source: Source, target: Target) -> tuple[Any, Any]:
+def _prepare(source: Source, target: Processor) -> tuple[Any, Any]:
     most_lines = _MOST_LOOPING_LINES_TO_OPTIMISE if source.mostly_loops else _MOST_LINES_TO_OPTIMISE
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.processor,
+        cpu=target.name,
         features=target.features,
         opt=1 if source.text.count("\n") < most_lines else 0,
         jit=True,
@@ -76,7 +78,7 @@ def _prepare(source: Source, target: Target) -> tuple[Any, Any]:
     return module, machine
 
 
-def assembly(source: Source, target: Target) -> str:
+def assembly(source: Source, target: Processor) -> str:
     """The assembly language for any target, whether or not it can run here."""
     module, machine = _prepare(source, target)
     module.verify()
@@ -86,7 +88,7 @@ def assembly(source: Source, target: Target) -> str:
 class Executable:
     """Machine code, which is freed with this object."""
 
-    def __init__(self, source: Source, target: Target) -> None:
+    def __init__(self, source: Source, target: Processor) -> None:
         module, machine = _prepare(source, target)
         self._context = module._context
         self._engine = llvm.create_mcjit_compiler(module, machine)
@@ -108,4 +110,4 @@ class Executable:
 # Data go by pointer, so a model that is sampled again, or on other data, often has the same text.
 compile_program = functools.lru_cache(maxsize=32)(Executable)
 # Routines are shared by all programs, and are optimised even when their caller is too long for that.
-_compile_routine: Callable[[Source, Target], Executable] = functools.cache(Executable)
+_compile_routine: Callable[[Source, Processor], Executable] = functools.cache(Executable)

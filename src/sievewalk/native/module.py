@@ -11,7 +11,7 @@ from sievewalk.native import avx512, machine
 from sievewalk.native.assembly import CodeBlock, Function, Value
 from sievewalk.native.functions import VECTOR_FUNCTIONS
 from sievewalk.native.instructions import INSTRUCTIONS
-from sievewalk.native.machine import Source, Target
+from sievewalk.native.machine import Processor, Source
 from sievewalk.native.storage import Buffer, Index, Shared, Storage, affine_form
 
 _LEAST_REPEATS_TO_OPTIMISE = 10
@@ -47,7 +47,7 @@ class _Constant:
 class Module:
     """One function's code, memory and routines. Its constants' addresses are listed from `first_data` on."""
 
-    def __init__(self, lanes: int, target: Target | None = None) -> None:
+    def __init__(self, lanes: int, target: Processor | None = None) -> None:
         self.lanes, self.target = lanes, target or machine.host()
         self.instructions = INSTRUCTIONS | (avx512.INSTRUCTIONS if self.target.has_avx512 else {})
         self.recipes = VECTOR_FUNCTIONS | (avx512.VECTOR_FUNCTIONS if self.target.has_avx512 else {})

@@ -29,7 +29,7 @@ class Program:
         *,
         lanes: int = 8,
         shared: Collection[Node] = (),
-        target: machine.Target | None = None,
+        target: machine.Processor | None = None,
     ) -> None:
         self.inputs, self.outputs, self.lanes, self.shared = list(inputs), list(outputs), lanes, set(shared)
         target = target or machine.host()

@@ -17,7 +17,7 @@ from sievewalk.graph.node import COPY_LIMIT_BYTES, without_repeats
 from sievewalk.native.assembly import CodeBlock, Position, Value
 from sievewalk.native.elementary import bits_of
 from sievewalk.native.instructions import lane_by_lane
-from sievewalk.native.machine import Source, Target
+from sievewalk.native.machine import Processor, Source
 from sievewalk.native.module import Module
 from sievewalk.native.schedule import SMALL, Job, accumulates, looped_axes, row_axis
 from sievewalk.native.storage import Buffer, Cells, Index, Registers, Storage, replaced, row_major_strides
@@ -310,7 +310,12 @@ class Scope(abc.ABC):
 
 @functools.cache
 def _routine(
-    emitter: type[Scope], op: str, arity: int, recipe: Callable[..., Node] | None, lanes: int, target: Target
+    emitter: type[Scope],
+    op: str,
+    arity: int,
+    recipe: Callable[..., Node] | None,
+    lanes: int,
+    target: Processor,
 ) -> Source:
     module = Module(lanes, target)
     code = module.code

@@ -32,7 +32,7 @@ def release() -> str:
 
 def origin() -> str:
     """All that can change the rounding, and so the draws."""
-    return f"{release()} with NumPy {np.__version__} on {machine.host().processor}"
+    return f"{release()} with NumPy {np.__version__} on {machine.host().name}"
 
 
 def identity(target: Target, options: Mapping[str, object]) -> dict[str, str]:

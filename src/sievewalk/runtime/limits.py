@@ -8,9 +8,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from sievewalk.checks import check_size
 from sievewalk.errors import ModelError
 from sievewalk.native.program import Program
-from sievewalk.slips import check_size
 from sievewalk.supports import Support
 
 MOST_CHAINS = 65_536

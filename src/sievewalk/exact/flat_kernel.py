@@ -34,7 +34,7 @@ def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
     return [f"{name}[{','.join(map(str, at))}]" if at else name for at in np.ndindex(shape)]
 
 
-class Target:
+class FlatKernel:
     """Points are rows of floats, with a column for each of `inputs`."""
 
     def __init__(self, kernel: Kernel) -> None:
