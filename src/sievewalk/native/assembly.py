@@ -195,13 +195,13 @@ class Function:
             return start
         return self.binary("add", total, self.literal(start)) if start else total
 
-    def advance(self, pointer: Value, element: str, count: Position) -> Value:
+    def advance(self, pointer: Value, element: str, count: Position, *within: CodeBlock) -> Value:
         """The address `count` elements after the pointer."""
         if count == 0:
             return pointer
         steps = self.value(count)
         instruction = f"getelementptr {element}, ptr {pointer.text}, {self.typed(steps)}"
-        return self.pure(instruction, bytes, steps.uniform, pointer, steps)
+        return self.pure(instruction, bytes, steps.uniform, pointer, steps, *within)
 
     def cell(self, dtype: type, uniform: bool = False) -> "Cell":
         name = f"%c{next(self._numbers)}"

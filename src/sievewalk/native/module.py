@@ -1,7 +1,7 @@
 """LLVM text for a program, with its memory, or for a mathematical routine that programs call."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ from sievewalk.native.machine import Processor, Source
 from sievewalk.native.storage import Buffer, Index, Shared, Storage, affine_form
 
 _LEAST_REPEATS_TO_OPTIMISE = 10
+# LLVM makes cheaper instructions of these, and of limits such as the largest float. Data are hardly ever either.
+_PLAIN_NUMBERS, _SMALLEST_LIMIT = (0.0, 0.5, 1.0, 2.0), 1e100
 
 
 @dataclass
@@ -27,25 +29,30 @@ class CallbackSite:
 
 @dataclass(eq=False)
 class _Constant:
+    """Single floats are loaded in `block`, so that the text serves other data. With no block they are literals."""
+
     module: "Module"
     node: Node
-
-    def __post_init__(self) -> None:
-        self.form = affine_form(self.node.value) if self.node.size > 1 else None
+    block: CodeBlock | None
+    form: tuple[int, list[int]] | None
 
     def read(self, index: Index) -> Value:
         code, data = self.module.code, self.node.value
         known = [position if stride else 0 for position, stride in zip(index, data.strides, strict=True)]
         literals = [position for position in known if isinstance(position, int)]
         if len(literals) == len(known):
-            return code.literal(data.item(*literals))
+            number = data.item(*literals)
+            is_plain = abs(number) in _PLAIN_NUMBERS or not abs(number) < _SMALLEST_LIMIT
+            if self.block is None or self.node.dtype is not float or is_plain:
+                return code.literal(number)
+            return self.module.load((self.node, *literals), number, self.block)
         if self.form:
             return code.value(code.weighted_sum(*self.form, known))
         return self.module.in_memory(self.node).read(known)
 
 
 class Module:
-    """One function's code, memory and routines. Its constants' addresses are listed from `first_data` on."""
+    """One function's code, memory and routines. The addresses of `numbers`, then `data`, start at `first_data`."""
 
     def __init__(self, lanes: int, target: Processor | None = None) -> None:
         self.lanes, self.target = lanes, target or machine.host()
@@ -53,11 +60,14 @@ class Module:
         self.recipes = VECTOR_FUNCTIONS | (avx512.VECTOR_FUNCTIONS if self.target.has_avx512 else {})
         # Enough sums in progress to keep the multipliers busy, in at most half of the registers.
         self.tile_height = min(8, max(2, self.target.register_doubles // (2 * lanes)))
+        self.numbers: list[float] = []
         self.data: list[Array] = []
         self.callbacks: list[CallbackSite] = []
         self.scratch_entries = self._scratch_in_use = self.inlined = self.first_data = 0
         self.routines: dict[str, Source] = {}
-        self._constants: dict[Node, Storage] = {}
+        self._forms: dict[Node, tuple[int, list[int]] | None] = {}
+        self._places: dict[Hashable, int] = {}
+        self._in_formula = False
         self._in_memory: dict[Node, Shared] = {}
         self.code = Function(lanes)
 
@@ -71,10 +81,25 @@ class Module:
         slot = self.code.advance(Value("%addresses", bytes, True, self.code.root), "ptr", number)
         return self.code.pure(f"load ptr, ptr {slot.text}", bytes, True)
 
-    def constant(self, node: Node) -> Storage:
-        if node not in self._constants:
-            self._constants[node] = _Constant(self, node)
-        return self._constants[node]
+    def constant(self, node: Node, block: CodeBlock) -> Storage:
+        if node not in self._forms:
+            self._forms[node] = affine_form(node.value) if node.size > 1 else None
+        return _Constant(self, node, None if self._in_formula else block, self._forms[node])
+
+    @contextmanager
+    def formula(self) -> Iterator[None]:
+        """While a mathematical function is written out, constants are its coefficients, and never data."""
+        before, self._in_formula = self._in_formula, True
+        yield
+        self._in_formula = before
+
+    def load(self, key: Hashable, number: float, block: CodeBlock) -> Value:
+        """Not hoisted out of the block: the many numbers of an unrolled loop would only be copied to the stack."""
+        if key not in self._places:
+            self._places[key] = len(self.numbers)
+            self.numbers.append(number)
+        place = self.code.advance(self.address(self.first_data), "double", self._places[key], block)
+        return self.code.pure(f"load double, ptr {place.text}, align 8", float, True, place, block)
 
     def in_memory(self, node: Node) -> Shared:
         if node not in self._in_memory:
@@ -85,7 +110,7 @@ class Module:
                 stride // 8 if length > 1 else 0
                 for stride, length in zip(data.strides, data.shape, strict=True)
             ]
-            address = self.address(self.first_data + len(self.data))
+            address = self.address(self.first_data + 1 + len(self.data))
             self._in_memory[node] = Shared(self.code, strides, node.dtype, address)
             self.data.append(data)
         return self._in_memory[node]

@@ -35,11 +35,8 @@ class Program:
         target = target or machine.host()
         module = Module(lanes, target)
         source = write_program(module, inputs, outputs, self.shared)
-        self.data, self.callbacks, self.scratch_entries = (
-            module.data,
-            module.callbacks,
-            module.scratch_entries,
-        )
+        self.data = [np.array(module.numbers), *module.data]
+        self.callbacks, self.scratch_entries = module.callbacks, module.scratch_entries
         self.executable = machine.compile_program(source, target)
         self.entry_point = machine.ENTRY_POINT(self.executable.address)  # which releases the GIL
         # No line needs more of the stack than one copy of each of its three operands and its result.

@@ -117,7 +117,7 @@ class Scope(abc.ABC):
         """Emit all that the roots need, and say where each is."""
 
     def storage(self, node: Node) -> Storage:
-        return self.module.constant(node) if node.is_constant else self.stored[node]
+        return self.module.constant(node, self.block) if node.is_constant else self.stored[node]
 
     def buffer(self, node: Node) -> Buffer:
         return self.destinations.get(node) or self.module.scratch(node.shape, node.dtype, self.block)
@@ -289,7 +289,8 @@ class Scope(abc.ABC):
         results = function(*names)
         given = {name: Registers(code, (), [value]) for name, value in zip(names, values, strict=True)}
         scope = type(self)(self.module, code.innermost(*values), code.literal(True), given)
-        return [each.read(()) for each in scope.run([results] if isinstance(results, Node) else results)]
+        with self.module.formula():
+            return [each.read(()) for each in scope.run([results] if isinstance(results, Node) else results)]
 
     def elementwise(self, op: str, values: Sequence[Value], detail: str | None = None) -> Value:
         if op in self.module.instructions:
