@@ -10,7 +10,7 @@ import sievewalk
 
 PACKAGE = Path(sievewalk.__file__).parent
 LAYERS = [
-    {"errors", "forks"},
+    {"errors", "forks", "pickling"},
     {"graph"},
     {"distributions", "numerics"},
     {"trace"},

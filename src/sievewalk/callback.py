@@ -4,13 +4,11 @@ import contextlib
 import pickle
 import signal
 import sys
-import sysconfig
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,12 +17,12 @@ from sievewalk import forks
 from sievewalk.checks import as_number
 from sievewalk.float_errors import watch
 from sievewalk.graph import Array
+from sievewalk.pickling import pickled
 
 # Handing a batch to other processes takes about a millisecond, and starting them about a second.
 SLOW_BATCH_SECONDS = 0.004
 PATIENCE_SECONDS = 0.5
 _SECONDS_AWAY = 0.1  # the longest wait for them in one go, as a waiting thread cannot be broken into
-_registry_lock = forks.new_lock()
 _callers: "weakref.WeakSet[Caller]" = weakref.WeakSet()
 _in_worker: "Caller | None" = None
 # A kernel may catch the exception that breaks into it, so these threads are also refused further calls.
@@ -174,38 +172,6 @@ class _Workers:
                 raise
             return None
         return None if any(each is None for each in results) else np.concatenate(results)
-
-
-def _is_users(module: ModuleType) -> bool:
-    """Whether a module is the user's own script, rather than something installed."""
-    path = vars(module).get("__file__") or ""
-    installed = path.startswith(sysconfig.get_path("stdlib")) or "-packages" in path
-    return path.endswith(".py") and not installed and not module.__name__.startswith("sievewalk")
-
-
-def pickled(caller: object) -> bytes:
-    """With the user's modules by value if possible: a fresh import would lose changes to their data."""
-    import cloudpickle
-
-    with _registry_lock:
-        known = cloudpickle.list_registry_pickle_by_value()
-        modules = [
-            module
-            for name, module in list(sys.modules.items())
-            if type(module) is ModuleType
-            and module.__name__ == name
-            and name not in known
-            and _is_users(module)
-        ]
-        try:
-            for module in modules:
-                cloudpickle.register_pickle_by_value(module)
-            with contextlib.suppress(Exception):  # such as a handle to a C library
-                return bytes(cloudpickle.dumps(caller))
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
-    return bytes(cloudpickle.dumps(caller))
 
 
 def _receive(parcel: bytes) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.distributions import from_scipy
-from sievewalk.errors import EnvelopeError, ModelError
+from sievewalk.distributions import from_scipy, proposals
+from sievewalk.errors import EnvelopeError
 from sievewalk.exact.blocks import HOPELESS, Candidates, Streams
 from sievewalk.exact.boxes import TOLERANCE
 from sievewalk.exact.flat_kernel import describe, entry_names
@@ -59,50 +59,23 @@ class ScipyProposal:
     def __init__(self, distribution: Any, kernel: Kernel) -> None:
         self.distribution, self.kernel = distribution, kernel
         ((self.name, self.support),), (self.variable,) = kernel.supports.items(), kernel.variables.values()
-        shape, discrete = self.support.shape, self.support.dtype is int
-        self._sampler = getattr(distribution, "rvs", None) or getattr(distribution, "sample", None)
-        self.log_density = getattr(distribution, "logpmf" if discrete else "logpdf", None)
-        self.native = from_scipy(distribution) if self._sampler else None
-        if (
-            self._sampler is None
-            or self.log_density is None
-            or (self.native and self.native.discrete != discrete)
-        ):
-            example = "stats.poisson(3)" if discrete else "stats.norm(0, 2)"
-            raise ModelError(
-                f"The proposal must be a {'discrete' if discrete else 'continuous'} SciPy distribution "
-                f"such as {example}, since the support is {self.support}. Got {distribution!r}."
-            )
-        try:
-            self._own_shape = np.shape(self._sample(None, np.random.default_rng(0)))
-            self._repeats = shape[: len(shape) - len(self._own_shape)]
-            trial = self.draw(3, np.random.default_rng(0))
-            if np.isnan(self.log_densities(trial)).any():
-                raise ValueError("its density is NaN at its own draws")
-        except (TypeError, ValueError) as error:
-            raise ModelError(
-                f"The proposal cannot make draws of the support's shape, {shape}: {error}"
-            ) from None
+        shape, dtype = self.support.shape, self.support.dtype
+        with proposals.trial("The proposal", shape, dtype):
+            self._size, _ = proposals.try_out(distribution, shape, dtype)
+            self.log_densities(self.draw(3, np.random.default_rng(0)))  # it must take batches too
+        self.native = from_scipy(distribution)
         self.node = None if self.native is None else arrays.total(self.native.log_density(self.variable))
 
-    def _sample(self, size: tuple[int, ...] | None, generator: np.random.Generator) -> Array:
-        assert self._sampler is not None
-        if hasattr(self.distribution, "rvs"):
-            return np.asarray(self._sampler(random_state=generator, **({"size": size} if size else {})))
-        return np.asarray(self._sampler(size or (), rng=generator))
-
     def draw(self, count: int, generator: np.random.Generator) -> Array:
-        """Through SciPy. Its classic univariate distributions count their parameters' axes in `size`."""
-        elementwise = hasattr(self.distribution, "dist")
-        drawn = self._sample((count, *(self.support.shape if elementwise else self._repeats)), generator)
+        drawn: Array = np.asarray(proposals.draw(self.distribution, (count, *self._size), generator))
         return drawn.reshape(count, *self.support.shape).astype(self.support.dtype)
 
     def log_densities(self, values: Array) -> Array:
-        assert self.log_density is not None
+        log_density = getattr(self.distribution, proposals.density_method(self.support.dtype))
         # SciPy's Dirichlet and Wishart densities take their batch last.
         batch_last = type(self.distribution).__name__.startswith(("dirichlet_f", "wishart", "invwishart"))
         with np.errstate(all="ignore"):
-            logs = np.asarray(self.log_density(np.moveaxis(values, 0, -1) if batch_last else values), float)
+            logs = np.asarray(log_density(np.moveaxis(values, 0, -1) if batch_last else values), float)
         totals: Array = logs.reshape(len(values), -1).sum(1)
         return totals
 

@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 
 from sievewalk import forks
-from sievewalk.callback import pickled
 from sievewalk.graph import Array, Node, constant
 from sievewalk.graph.flat import Flat, flatten
 from sievewalk.graph.loops import Callback
 from sievewalk.graph.node import without_repeats
 from sievewalk.native.program import Program
+from sievewalk.pickling import pickled
 from sievewalk.runtime.fingerprint import release
 from sievewalk.runtime.monitor import Monitor
 from sievewalk.runtime.segment import Ends, Segment, join

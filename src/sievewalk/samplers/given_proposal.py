@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.distributions import from_scipy
+from sievewalk.distributions import from_scipy, proposals
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, arrays, constant, ops, variable
 from sievewalk.graph.node import broadcast
@@ -28,10 +28,7 @@ _MOST_WEIGHT = 100.0
 
 
 def _draw(source: Any, is_function: bool, size: Any, rng: Any, /, **others: Any) -> Any:
-    distribution = source(**others) if is_function else source
-    if hasattr(distribution, "rvs"):
-        return distribution.rvs(random_state=rng, **({"size": size} if size else {}))
-    return distribution.sample(size, rng=rng)
+    return proposals.draw(source(**others) if is_function else source, size, rng)
 
 
 def _log_density(source: Any, is_function: bool, method: str, /, **others: Any) -> Any:
@@ -58,8 +55,11 @@ class GivenDistribution:
         wanted = takes(source, self.title, others) if is_function else []
         start = target.values(target.unpack(constant(survey.starts[0])))
         example = source(**{name: start[name].value.copy()[()] for name in wanted}) if is_function else source
-        method = "logpmf" if self.supports[0].dtype is int else "logpdf"
-        size, density_shape = self._try_out(example, method)
+        dtype = self.supports[0].dtype
+        if any(each.dtype is not dtype for each in self.supports):
+            raise ModelError(f"{self.title} cannot be both discrete and continuous. Give each its own step.")
+        with proposals.trial(self.title, self.shape, dtype):
+            size, density_shape = proposals.try_out(example, self.shape, dtype)
         self.apart = hasattr(example, "support") and all(isinstance(each, Box) for each in self.supports)
         self.covers = not hasattr(example, "support") or self._is_covered(*example.support())
         self.remarks: list[str] = []
@@ -78,34 +78,11 @@ class GivenDistribution:
                 Role(self.title, {"its density": density_shape}),
                 given | {_POINT: variable(self.shape)},
             )
+            method = proposals.density_method(dtype)
             self._log_density = UserFunction(_log_density, role, given, fixed=(source, is_function, method))
             if draw.remarks or self._log_density.remarks:
                 self.remarks = ["calling Python for the proposal"]
         self.faults = {"undefined": f"{self.title} gives NaN. Check the parameters of its distribution."}
-
-    def _try_out(self, example: Any, method: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The size to ask SciPy for, and the shape of the densities that it gives."""
-        if len({each.dtype for each in self.supports}) > 1:
-            raise ModelError(f"{self.title} cannot be both discrete and continuous. Give each its own step.")
-        kind, sample = ("discrete", "poisson(3)") if method == "logpmf" else ("continuous", "norm(0, 2)")
-        rng = np.random.default_rng(0)
-        try:
-            with np.errstate(all="ignore"):
-                event = (
-                    () if hasattr(example, "support") else np.squeeze(_draw(example, False, (), rng)).shape
-                )
-                size = self.shape[: len(self.shape) - len(event)]
-                drawn = np.reshape(_draw(example, False, size, rng), self.shape)
-                logs = np.asarray(getattr(example, method)(drawn))
-            native = from_scipy(example)
-            if np.isnan(logs).any() or (native and native.discrete != (kind == "discrete")):
-                raise ValueError("it has no density at its own draws")
-        except (AttributeError, TypeError, ValueError) as error:
-            raise ModelError(
-                f"{self.title} must be a {kind} SciPy distribution, such as stats.{sample}, for one number "
-                f"or for the shape {self.shape}. Trying it gave: {error}"
-            ) from None
-        return size, logs.shape
 
     def _is_covered(self, low: Array, high: Array) -> bool:
         boxes = [each if isinstance(each, Box) else Real(each.shape) for each in self.supports]
