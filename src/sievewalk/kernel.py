@@ -13,14 +13,14 @@ from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node, loops, ops, variable
 from sievewalk.graph.passes.optimise import optimise
 from sievewalk.graph.passes.rounding import disturbed_values
-from sievewalk.graph.passes.stability import stabilise
+from sievewalk.graph.passes.stability import stable_forms
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
 from sievewalk.supports import Support
 from sievewalk.trace import UntraceableError
 from sievewalk.trace.paths import NoResult
 from sievewalk.trace.recording import record_in
-from sievewalk.trace.session import Session
+from sievewalk.trace.session import Density, Session
 
 Points = Mapping[str, Array]  # for each parameter, a batch of values along the first axis
 
@@ -54,6 +54,7 @@ class Kernel:
         self._differences = [] if differences is None else differences
         self._precision = float(np.finfo(float).eps)
         self.obstacle: str | None = None
+        self.densities: dict[Node, Density] = {}  # of scipy.stats, by their nodes in `plain`
         self.has_branches = False  # on its parameters, as far as it was traced
         try:
             self.plain = self._traced()
@@ -78,6 +79,7 @@ class Kernel:
         checks.check_data(plain, self.variables, self.supports)
         if session.has_single_precision:
             self._precision = float(np.finfo(np.float32).eps)
+        self.densities = session.densities
         return plain
 
     def within(self, narrower: Mapping[str, Support]) -> "Kernel":
@@ -99,8 +101,13 @@ class Kernel:
         return f"The kernel is not compiled, and runs as Python: {self.obstacle}."
 
     @cached_property
+    def stable_forms(self) -> dict[Node, Node]:
+        """Of each node of `plain`."""
+        return stable_forms([self.plain], self._ranges)
+
+    @property
     def stable(self) -> Node:
-        return stabilise(self.plain, self._ranges)
+        return self.stable_forms[self.plain]
 
     @cached_property
     def node(self) -> Node:

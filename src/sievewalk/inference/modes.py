@@ -4,6 +4,7 @@ The joint density of a hierarchy is highest down the neck of its funnel, where t
 (Zhang, Carpenter, Gelman and Vehtari 2022), a climb is represented by the point on its path that has most mass.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -70,19 +71,19 @@ class Climber:
         if not self.can_climb:  # the chains do their own climbing
             return Ends(starts.copy(), self.evaluator.values(starts), np.zeros(len(starts), bool))
         points, heights, converged = climb(self.evaluator.with_gradients, starts, widths, self.reach)
-        # The mass is that of a normal whose widths are in these proportions, and whose size suits the curvature.
         # Only a climb that ends far narrower than it began need be compared with the rest of its path.
         probe = widths * self.rng.choice([-1.0, 1.0], widths.shape[1])
 
         def narrowing(stages: slice, some: Array) -> Array:
+            """The log of the volume lost, by how much each slope changes over a step of the first widths."""
             sides = points[stages, some] + np.array([1, -1])[:, None, None, None] * probe[some]
-            drops = heights[stages, some] - self.evaluator.values(sides.reshape(-1, probe.shape[1])).reshape(
-                sides.shape[:3]
+            rows = sides.reshape(-1, sides.shape[3])
+            slopes = self.evaluator.with_gradients(rows, np.resize(widths[some], rows.shape))[1].reshape(
+                sides.shape
             )
-            bends = np.where(np.isfinite(drops).all(axis=0), drops.sum(axis=0), np.nan) / (
-                count := (~self.whole).sum()
+            return np.asarray(
+                np.log(np.fmax(abs((slopes[0] - slopes[1]) * probe[some]) / 2, 1)).sum(axis=2) / 2
             )
-            return np.asarray(count / 2 * np.log(np.fmax(bends, 1)))
 
         chosen, every = np.full(len(starts), len(points) - 1), np.arange(len(starts))
         if len(narrow := np.flatnonzero(narrowing(slice(-1, None), every)[0] > NEGLIGIBLE_LOG_MASS / 2)):
@@ -117,19 +118,6 @@ class Climber:
                 break
         return ends, widths
 
-    def joins(self, ends: Ends, modes: list[Mode]) -> Array:
-        """For each end, the number of the nearest mode if no valley lies between them, and otherwise -1."""
-        nearest, squares = nearest_mode(modes, ends.points)
-        apart, centres = np.flatnonzero(~(squares < 1)), np.array([mode.centre for mode in modes])
-        # A straight line between two points that are not peaks may cut the corner of a curved ridge.
-        floors = np.minimum(ends.heights, self.evaluator.values(centres)[nearest] if len(apart) else 0)
-        floors -= 0.5 + ~ends.peak * (NEGLIGIBLE_LOG_MASS + centres.shape[1] / 4)
-        for share in (0.5, 0.25, 0.75, 0.1, 0.9, 0.02, 0.98):
-            between = share * centres[nearest[apart]] + (1 - share) * ends.points[apart]
-            valley = self.evaluator.values(between) < floors[apart]
-            nearest[apart[valley]], apart = -1, apart[~valley]
-        return nearest
-
     def describe(self, centre: Array, height: float, widths: Array, *, dense: bool) -> Mode:
         evaluator, matrix = self.evaluator, None
         if dense and len(centre) <= (WIDEST_DENSE if evaluator.has_gradient else FEW_COORDINATES / 3):
@@ -156,15 +144,32 @@ class Climber:
         return Mode(centre, widths, None, height + np.log(widths).sum())
 
 
+@dataclass
+class _Found:
+    """`rough_mass` leaves out the correlations. The mode is dropped if another is heavier by its `slack`."""
+
+    mode: Mode
+    height: float
+    rough_mass: float
+    slack: float
+    hits: int
+
+
 class Census:
     """The modes that matter, heaviest first, and how often climbs have reached each."""
 
     def __init__(self, climber: Climber, *, dense: bool) -> None:
-        self.climber, self.dense = climber, dense
-        self.modes: list[Mode] = []
-        self.hits: list[int] = []
+        self.climber, self.dense, self.climbs = climber, dense, 0
+        self._found: list[_Found] = []
         self._lesser = np.zeros(0)  # the heights of the other peaks reached
-        self.climbs = 0
+
+    @property
+    def modes(self) -> list[Mode]:
+        return [each.mode for each in self._found]
+
+    @property
+    def hits(self) -> list[int]:
+        return [each.hits for each in self._found]
 
     @property
     def singletons(self) -> int:
@@ -174,76 +179,77 @@ class Census:
 
     def add(self, starts: Array) -> list[Mode]:
         """Climb from these points. Returns the modes that are new."""
-        climber, known, size = self.climber, list(self.modes), starts.shape[1]
+        climber, known, size = self.climber, self.modes, starts.shape[1]
         self.climbs += len(starts)
-        candidates, counts, guess = starts, np.ones(len(starts), int), np.ones(size)
-        if known:
-            guess = known[0].widths
-            candidates, counts = self._unknown(climber.climb(starts, guess))
-        if len(candidates):
-            ends, widths = climber.settle(candidates, guess)
-            masses = ends.heights + np.log(widths).sum(axis=1)
-            for at in np.argsort(-masses, kind="stable"):
-                # Correlations widen a mode beyond its widths.
-                if len(self.modes) < MOST_MODES and not (self.modes and masses[at] < self._least_rough_mass):
-                    self._enter(Ends(*(each[[at]] for each in ends)), widths[at], counts[at])
-        return [mode for mode in self.modes if not any(mode is each for each in known)]
+        guess = known[0].widths if known else np.ones(size)
+        starts, hits = self._unknown(climber.climb(starts, guess)) if known else (starts, [1] * len(starts))
+        if not len(starts):
+            return []
+        ends, widths = climber.settle(starts, guess)
+        masses, new = ends.heights + np.log(widths).sum(axis=1), []
+        for at in np.argsort(-masses, kind="stable"):
+            # Correlations can make up for some of a mode's rough mass.
+            least = (
+                max([each.rough_mass for each in self._found], default=-np.inf)
+                - 2 * NEGLIGIBLE_LOG_MASS
+                - size / 4
+            )
+            if len(self._found) < MOST_MODES and masses[at] >= least:
+                new += self._enter(Ends(*(each[[at]] for each in ends)), widths[at], masses[at], hits[at])
+        return [mode for mode in self.modes if any(mode is each for each in new)]
 
-    @property
-    def _least_rough_mass(self) -> float:
-        """Without its Hessian, which can make up for so much."""
-        best = self.modes[0]
-        correlation = 0 if best.precision is None else -np.linalg.slogdet(best.precision)[1] / 2
-        return float(best.log_mass - correlation - 2 * NEGLIGIBLE_LOG_MASS - len(best.centre) / 4)
+    def _joins(self, ends: Ends) -> Array:
+        """For each end, the number of the nearest mode if no valley lies between them, and otherwise -1."""
+        nearest, squares = nearest_mode(self.modes, ends.points)
+        apart, centres = np.flatnonzero(~(squares < 1)), np.array([mode.centre for mode in self.modes])
+        floors = np.minimum(ends.heights, np.array([each.height for each in self._found])[nearest])
+        # A straight line from a point that is no peak may cut the corner of a curved ridge.
+        floors -= 0.5 + ~ends.peak * (NEGLIGIBLE_LOG_MASS + centres.shape[1] / 4)
+        for share in (0.5, 0.25, 0.75, 0.1, 0.9, 0.02, 0.98):
+            between = share * centres[nearest[apart]] + (1 - share) * ends.points[apart]
+            valley = self.climber.evaluator.values(between) < floors[apart]
+            nearest[apart[valley]], apart = -1, apart[~valley]
+        return nearest
 
-    def _unknown(self, ends: Ends) -> tuple[Array, Array]:
-        """Counts the ends that belong to known modes. Returns the highest distinct ones of the rest, with their hits."""
-        best, joined = self.modes[0], self.climber.joins(ends, self.modes)
-        tops = self.climber.evaluator.values(np.array([mode.centre for mode in self.modes]))
-        highest = ends.heights.argmax()
-        if joined[highest] >= 0 and ends.heights[highest] > tops[joined[highest]] + 1:
+    def _unknown(self, ends: Ends) -> tuple[Array, list[int]]:
+        """Counts the ends at known modes. Returns the highest distinct ones of the rest, with their hits."""
+        best, joined, highest = self._found[0], self._joins(ends), ends.heights.argmax()
+        if joined[highest] >= 0 and ends.heights[highest] > self._found[joined[highest]].height + 1:
             joined[highest] = -1  # it may stand for its mode better
-        self.hits = (self.hits + np.bincount(joined[joined >= 0], minlength=len(self.hits))).tolist()
+        for number, each in enumerate(self._found):
+            each.hits += int((joined == number).sum())
         self._lesser = np.append(self._lesser, ends.heights[(joined < 0) & ends.peak])
         # A lower mode can make up for its height by being wider, but not without end.
-        waiting = np.flatnonzero(
-            (joined < 0) & (ends.heights > tops[0] - NEGLIGIBLE_LOG_MASS - 15 * len(best.centre))
-        )
+        lowest = best.height - NEGLIGIBLE_LOG_MASS - 15 * ends.points.shape[1]
+        waiting = np.flatnonzero((joined < 0) & (ends.heights > lowest))
         waiting = waiting[np.argsort(-ends.heights[waiting], kind="stable")]
-        waiting = np.concatenate([waiting[~ends.peak[waiting]][:2], waiting[ends.peak[waiting]]])
-        picks, counts = [], []
-        while len(waiting) and len(picks) < min(MOST_MODES, 4 + len(ends.points) // 8):
-            near = np.sum(((ends.points[waiting] - ends.points[waiting[0]]) / best.widths) ** 2, axis=1) < 1
+        waiting = np.concatenate([waiting[~ends.peak[waiting]][:4], waiting[ends.peak[waiting]]])
+        picks: list[int] = []
+        hits = []
+        while len(waiting) and len(picks) < min(MOST_MODES, 8 + len(ends.points) // 16):
+            near = (
+                np.sum(((ends.points[waiting] - ends.points[waiting[0]]) / best.mode.widths) ** 2, axis=1) < 1
+            )
             picks.append(waiting[0])
-            counts.append(near.sum())
+            hits.append(int(near.sum()))
             waiting = waiting[~near]
-        return ends.points[picks], np.array(counts)
+        return ends.points[picks], hits
 
-    def _enter(self, end: Ends, widths: Array, hits: int) -> None:
-        joined = int(self.climber.joins(end, self.modes)[0]) if self.modes else -1
-        if joined >= 0:
-            self.hits[joined] += hits
-            old = self.modes[joined]
-            old_mass = self.climber.evaluator.values(old.centre[None])[0] + np.log(old.widths).sum()
-            if end.heights[0] + np.log(widths).sum() < old_mass + 1:
-                return
-            hits = self.hits.pop(joined)
-            self.modes.pop(joined)
+    def _enter(self, end: Ends, widths: Array, mass: float, hits: int) -> list[Mode]:
+        """The mode, if it is new."""
+        if is_known := self._found and (joined := self._joins(end)[0]) >= 0:
+            self._found[joined].hits += hits
+            if mass < self._found[joined].rough_mass + 1:
+                return []
+            hits = self._found.pop(joined).hits
         mode = self.climber.describe(end.points[0], end.heights[0], widths, dense=self.dense)
-        if (
-            joined < 0
-            and self.modes
-            and not end.peak[0]
-            and mode.log_mass < self.modes[0].log_mass - NEGLIGIBLE_LOG_MASS / 2
-        ):
-            return  # it is likely to be on the way down a funnel
-        ranked = sorted(
-            zip([*self.modes, mode], [*self.hits, hits], strict=True), key=lambda pair: -pair[0].log_mass
+        # A point that is no peak is likely to be on its way down a funnel. Without a Hessian, the mass is noisy.
+        slack = NEGLIGIBLE_LOG_MASS / (1 if end.peak[0] else 2) + (mode.precision is None) * np.sqrt(
+            len(widths)
         )
-        floor = ranked[0][0].log_mass - NEGLIGIBLE_LOG_MASS
-        kept = [
-            (each, count)
-            for each, count in ranked
-            if each.log_mass > floor - (each.precision is None) * len(widths) / 4
-        ]
-        self.modes, self.hits = [each for each, _ in kept], [int(count) for _, count in kept]
+        ranked = sorted(
+            [*self._found, _Found(mode, end.heights[0], mass, slack, hits)],
+            key=lambda each: -each.mode.log_mass,
+        )
+        self._found = [each for each in ranked if each.mode.log_mass + each.slack >= ranked[0].mode.log_mass]
+        return [] if is_known else [mode]

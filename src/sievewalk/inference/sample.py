@@ -190,7 +190,7 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
         found = explore(evaluator, given, rng, hierarchical=hierarchical, approximate=approximate)
         if target.kernel.compiled:  # far out, a solver may stall or raise
             blocks = structure.non_centred(found.modes[0].centre, structure.numbers) if hierarchical else []
-            require_proper(evaluator, found.starts[0], blocks)
+            require_proper(evaluator, found.starts, blocks, np.arange(target.size))
         return found
 
     survey = run.checkpoint.survey(search, evaluator) if run.checkpoint else search()

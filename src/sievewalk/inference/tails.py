@@ -23,45 +23,52 @@ _TOLERATED_ROUNDING = 0.05  # in log density
 # A density so many nats below the mode is zero in double precision, as where a kernel clips its probabilities.
 _UNDERFLOW = 745
 _MOST_ENTRIES = 64  # of each parameter
-_Carry = Callable[
-    [Array], tuple[Array, Array]
-]  # from points to the same with a group moved too, and log Jacobians
+# From points to the same with a group moved too, and the log Jacobians of that.
+_Carry = Callable[[Array], tuple[Array, Array]]
 
 
 @np.errstate(all="ignore")
-def require_proper(
-    evaluator: Evaluator, point: Array, blocks: list[NonCentred], among: Array | None = None
-) -> None:
-    """Probe the axes through a point. A hyperparameter of one of the `blocks` is also probed with its group non-centred."""
+def require_proper(evaluator: Evaluator, points: Array, blocks: list[NonCentred], numbers: Array) -> None:
+    """Probe these axes through the first point, and the scales of the `blocks` with their groups non-centred.
+
+    Rounding can spoil a group that has shrunk onto its mean, so that is tried from several points.
+    """
+    _probe(evaluator, points[0], numbers, None)
+    for block in blocks:
+        carry = _carrier(NonCentred(block.numbers.ravel(), block.normals))
+        for point in points[:6]:
+            _probe(evaluator, point, block.numbers.ravel(), carry)
+
+
+def _probe(evaluator: Evaluator, point: Array, numbers: Array, carry: _Carry | None) -> None:
     target = evaluator.target
-    lines: list[tuple[Array, _Carry | None]] = [(np.arange(target.size) if among is None else among, None)]
-    for numbers, carry in lines + [(block.numbers.ravel(), _carrier(block, point)) for block in blocks]:
-        for name, support in target.supports.items():
+    for name in target.names_of(numbers):
+        if isinstance(support := target.supports[name], Box):
             own = target.numbers[name].ravel()
-            if isinstance(support, Box) and len(entries := np.flatnonzero(np.isin(own, numbers))):
-                count = min(len(entries), _MOST_ENTRIES, 1 + 2**17 // target.size)
-                entries = entries[np.linspace(0, len(entries) - 1, count).astype(int)]
-                box = (Integer if support.dtype is int else Interval)(
-                    support.low.flat[entries], support.high.flat[entries]
+            entries = np.flatnonzero(np.isin(own, numbers))
+            count = min(len(entries), _MOST_ENTRIES, 1 + 2**17 // target.size)
+            entries = entries[np.linspace(0, len(entries) - 1, count).astype(int)]
+            box = (Integer if support.dtype is int else Interval)(
+                support.low.flat[entries], support.high.flat[entries]
+            )
+            for entry, end in _level_ends(evaluator, point, own[entries], box, carry):
+                label = entry_name(name, np.empty((0, 0, *support.shape)), {}, entries[entry])
+                raise ImproperError(
+                    f"{label} has no finite integral, or has mass beyond double precision: the density levels "
+                    f"off as {name} goes to {end:g}. Give {name} a proper prior or narrower bounds."
                 )
-                for entry, end in _level_ends(evaluator, point, own[entries], box, carry):
-                    label = entry_name(name, np.empty((0, 0, *support.shape)), {}, entries[entry])
-                    raise ImproperError(
-                        f"{label} has no finite integral, or has mass beyond double precision: the density levels "
-                        f"off as {name} goes to {end:g}. Give {name} a proper prior or narrower bounds."
-                    )
 
 
-def _carrier(block: NonCentred, point: Array) -> _Carry:
-    block = NonCentred(block.numbers.ravel(), block.normals)
+def _carrier(block: NonCentred) -> _Carry:
+    """The first of the points is the one that the others are moved from."""
     target, values = block.target, variable(block.shape)
-    moved = block.write(target.unpack(constant(point)), values)
+    moved = block.write(target.free, values)
     roots = [arrays.flatten(list(moved.values())), *target.at([block.log_volume], moved)]
 
     def carry(points: Array) -> tuple[Array, Array]:
-        rows = [evaluate(roots, {values: each[block.numbers]}) for each in [point, *points]]
+        rows = [evaluate(roots, target.given(points[0]) | {values: each[block.numbers]}) for each in points]
         found, volumes = map(np.array, zip(*rows, strict=True))
-        return found[1:], volumes[1:] - volumes[0]
+        return found, volumes
 
     return carry
 
@@ -74,26 +81,22 @@ def _level_ends(
     distances = 10.0 ** np.where(np.isinf(bounds), _DECADES[:, None], -_DECADES[:, None])
     places = constant(np.where(np.isinf(bounds), outward * distances, bounds - outward * distances))
     free = box.unconstrain(places)
-    resolved = box.contains(places).value & ~(distances < 1000 * np.spacing(abs(bounds)))
-    log_scales = np.log(distances) - box.constrain(free).log_jacobian.value
-    sides, decades, entries = np.nonzero(resolved)
+    usable = box.contains(places).value & ~(distances < 1000 * np.spacing(abs(bounds)))
+    usable &= outward * (places.value - box.constrain(constant(point[numbers])).value.value) > 0
+    log_scales = (np.log(distances) - box.constrain(free).log_jacobian.value)[usable]
+    sides, decades, entries = np.nonzero(usable)
     trials = np.tile(point, (len(sides), 1))
-    trials[np.arange(len(sides)), numbers[entries]] = free.value[resolved]
-    errors = evaluator.rounding_error(trials)
-    rows = np.full(resolved.shape, -1)
-    rows[resolved] = np.where(errors < _TOLERATED_ROUNDING, np.arange(len(sides)), -1)
-    pairs = np.sort(rows, axis=1)[:, -2:].swapaxes(0, 1).reshape(2, -1)
-    if (pairs := pairs[:, pairs[0] >= 0]).size:
-        trials, volumes = carry(trials[pairs.ravel()]) if carry else (trials[pairs.ravel()], np.zeros(1))
-        heights = evaluator.unchecked_values(np.vstack([point, trials]))
-        near, far = (heights[1:] + volumes + log_scales[resolved][pairs.ravel()]).reshape(2, -1)
-        level = (
-            (far > near - 1e-3 - 2 * errors[pairs[1]])
-            & (far > heights[0] - _UNDERFLOW)
-            & np.isfinite(far + near)
-        )
-        level &= _DECADES[decades[pairs[1]]] >= 8
-        for row in pairs[1, level]:
+    trials[np.arange(len(sides)), numbers[entries]] = free.value[usable]
+    errors, rows = evaluator.rounding_error(trials), np.full(usable.shape, -1)
+    rows[usable] = np.where(errors < _TOLERATED_ROUNDING, np.arange(len(sides)), -1)
+    pairs = np.sort(rows, axis=1)[:, -2:].swapaxes(0, 1).reshape(2, -1)  # the last two of each ray
+    if (pairs := pairs[:, (pairs[0] >= 0)]).size:
+        trials = np.vstack([point, trials[pairs.ravel()]])
+        trials, volumes = carry(trials) if carry else (trials, np.zeros(1))
+        heights = evaluator.unchecked_values(trials) + volumes
+        near, far = (heights[1:] - heights[0] + log_scales[pairs.ravel()]).reshape(2, -1)
+        level = (near > -_UNDERFLOW) & (far > near - 1e-3 - 2 * errors[pairs[1]]) & (far < np.inf)
+        for row in pairs[1, level & (_DECADES[decades[pairs[1]]] >= 8)]:
             yield entries[row], bounds[sides[row], 0, entries[row]]
 
 
@@ -140,7 +143,7 @@ def _diagnosis(evaluator: Evaluator, point: Array, survey: Survey) -> Exception:
     farthest = int(abs(point).argmax())
     (name,) = target.names_of(np.array([farthest]))
     if not target.kernel.compiled:  # it has not been probed, but a chain has been as far
-        require_proper(evaluator, mode.centre, [], np.array([farthest]))
+        require_proper(evaluator, mode.centre[None], [], np.array([farthest]))
     values = evaluator.natural(point[None])[0][name].ravel()
     where = f"{name} has drifted to {values[min(farthest - target.numbers[name].min(), len(values) - 1)]:.3g}"
     height = evaluator.unchecked_values(point[None])[0]

@@ -77,7 +77,7 @@ class SteppingOut(Sampler):
             _MOST_TRIES,
             proceed=lambda state: chain.waits_for(~state.found),
         )
-        chain.position = block.write(chain.position, new[:, None])
+        chain.position = block.choose(found, block.write(chain.position, new[:, None]), chain.position)
         return {"accepted": found, "distance": abs(new - here)}
 
     def remarks(self, tuning: Tuning, info: Info) -> list[str]:

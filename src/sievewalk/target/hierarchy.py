@@ -123,13 +123,13 @@ class Hierarchy:
                 yield factor, *self._plates[factor]
 
     def _clusters(self, *, priors_only: bool = False) -> Iterator[tuple[Array, Array, list[Factor]]]:
-        """Ties, gathered where they share hyperparameters. A prior has no more entries than its group."""
+        """Ties, gathered where they share hyperparameters."""
         clusters: list[tuple[Array, Array, list[Factor]]] = []
         for factor, above, below in self._ties():
             if (
                 len(above)
                 and not factor.is_constraint
-                and not (priors_only and factor.entries.size > len(below))
+                and (not priors_only or factor.is_prior_of(self.target.names_of(below), len(below)))
             ):
                 joined = [each for each in clusters if np.isin(each[0], above).any()]
                 clusters = [each for each in clusters if not np.isin(each[0], above).any()]

@@ -74,7 +74,8 @@ class ConditionalNormal(NormalApproximation):
         derivatives = algebra.derivatives(-density, reference)
         own = target.mask(block.numbers)
         ties = [factor for factor in block.factors if not own[target.involved[factor]].all()]
-        priors = target.at([smooth_part(each for each in ties if each.entries.size <= own.sum())], position)
+        names, size = target.names_of(block.numbers), block.numbers.size
+        priors = target.at([smooth_part(each for each in ties if each.is_prior_of(names, size))], position)
         self.curved = degrees(ancestry(priors), [reference])[priors[0]] > 2
 
         point, zero, distance = algebra.split(reference), constant(0.0), constant(np.inf)

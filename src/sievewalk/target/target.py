@@ -11,27 +11,35 @@ from sievewalk.graph import Array, Node, arrays, constant, ops, variable
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes import dependence
 from sievewalk.graph.passes.convexity import is_concave
-from sievewalk.graph.passes.optimise import simplify, term_values
+from sievewalk.graph.passes.optimise import simple_forms, term_values
 from sievewalk.graph.passes.rounding import log_gamma_errors
-from sievewalk.graph.passes.terms import ONE, split
+from sievewalk.graph.passes.terms import ONE, Sum, split_by_source
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import rebuild, substitute
 from sievewalk.kernel import Kernel
+from sievewalk.target.origin import CONSTRAINT, FORMULA, JACOBIAN, Origin, origins
 
 Position: TypeAlias = Mapping[str, Node]  # each parameter's free coordinates
 
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """In logs, multiplier * sum(entries), which equals `total`. A constraint's entries say where the density is zero."""
+    """In logs, multiplier * sum(entries), which equals `total`. A constraint's entries mark zero density."""
 
     multiplier: Node
     entries: Node
     total: Node
+    origin: Origin
 
     @property
     def is_constraint(self) -> bool:
         return self.entries.dtype is bool
+
+    def is_prior_of(self, names: Iterable[str], size: int) -> bool:
+        """Of `size` entries of these parameters. Failing a label, a prior is a term with no more entries."""
+        if self.origin.kind in ("observed", "prior"):
+            return not self.origin.parameters.isdisjoint(names)
+        return self.entries.size <= size
 
 
 class Target:
@@ -62,22 +70,43 @@ class Target:
             call = self.kernel.plain.args[0]
             enabled = ~arrays.any_true(arrays.flatten([arrays.any_true(each) for each in outside]))
             replacements[call] = rebuild(call, [enabled, *substitute(call.args[1:], replacements)])
-        whole = split(simplify(substitute([self.kernel.stable], replacements)[0]) + self.log_jacobian)
+        whole, labels = self._terms(replacements)
         guards = [guard for guard in whole.guards if not guard.implied]
         constraints = outside + [guard.violated for guard in guards if guard.fill < 0]
         undefined = [guard.violated for guard in guards if not guard.fill < 0]
         totals = term_values(whole.terms)
         factors = [
-            Factor(term.factor, term.entries, total) for term, total in zip(whole.terms, totals, strict=True)
+            Factor(term.factor, term.entries, total, origin)
+            for term, total, origin in zip(whole.terms, totals, labels, strict=True)
         ]
         factors += [
-            Factor(ONE, ops.where(each, np.nan, 0.0), ops.where(arrays.any_true(each), np.nan, 0.0))
+            Factor(
+                ONE, ops.where(each, np.nan, 0.0), ops.where(arrays.any_true(each), np.nan, 0.0), CONSTRAINT
+            )
             for each in undefined
         ]
         # Rounding of over a nat makes false peaks. Chains are kept out, and a run that comes near is refused.
         self.rounding_errors = log_gamma_errors(whole.terms)
         constraints += [(each > 1) & (each < np.inf) for each in self.rounding_errors]
-        return factors + [Factor(ONE, each, arrays.any_true(each)) for each in dict.fromkeys(constraints)]
+        return factors + [
+            Factor(ONE, each, arrays.any_true(each), CONSTRAINT) for each in dict.fromkeys(constraints)
+        ]
+
+    def _terms(self, replacements: Mapping[Node, Node]) -> tuple[Sum, list[Origin]]:
+        """With the origin of each. Labels follow their nodes beside the graph, so they hinder no rewrite."""
+        kernel, written = self.kernel, origins(self.kernel)
+        root, *moved = substitute(
+            [kernel.stable_forms[node] for node in (kernel.plain, *written)], replacements
+        )
+        simple = simple_forms(root)
+        labels = {
+            simple[node]: origin
+            for node, origin in zip(moved, written.values(), strict=True)
+            if node in simple
+        }
+        whole, sources = split_by_source(simple[root], labels, self.log_jacobian)
+        labels[self.log_jacobian] = JACOBIAN
+        return whole, [FORMULA if source is None else labels[source] for source in sources]
 
     @cached_property
     def reaches(self) -> dict[Factor, dependence.Reach]:

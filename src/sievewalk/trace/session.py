@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import NoReturn, ParamSpec, TypeVar
+from typing import NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Node, constant, ops
@@ -37,6 +37,14 @@ class UntraceableError(ModelError):
     repeatable = True
 
 
+class Density(NamedTuple):
+    """A call of a density of scipy.stats."""
+
+    distribution: str
+    line: str
+    variate: Node
+
+
 @dataclass
 class Session:
     """What all the paths through one function share."""
@@ -48,6 +56,7 @@ class Session:
     has_single_precision: bool = False
     has_branches: bool = False
     ranges: dict[Node, Range] = field(default_factory=dict)  # bounds on the entries, where they are known
+    densities: dict[Node, Density] = field(default_factory=dict)  # by the log density that each gave
     # For telling a slip in broadcasting from a deliberate table of all pairs:
     squares: dict[Node, str] = field(default_factory=dict)  # each square result, with the user's line
     paired: set[int] = field(default_factory=set)  # lengths of the vectors that were given a second axis

@@ -18,7 +18,15 @@ from sievewalk.trace import dispatch, traced
 from sievewalk.trace.generator import TracedGenerator, as_integers, shape_of
 from sievewalk.trace.rules.tables import kde_log_density
 from sievewalk.trace.selection import Selection
-from sievewalk.trace.session import count_operation, guarded, raise_where, refuse
+from sievewalk.trace.session import (
+    Density,
+    count_operation,
+    current_session,
+    guarded,
+    raise_where,
+    refuse,
+    users_line,
+)
 
 _TAILS = {"cdf": (False, False), "logcdf": (False, True), "sf": (True, False), "logsf": (True, True)}
 _COMPILED = {"logpdf", "pdf", "logpmf", "pmf", "ppf", "rvs", *_TAILS}
@@ -117,7 +125,9 @@ class _Whole(_Methods):
             return logs if method == "logpdf" else ops.exp(logs)
         if found is None or kwargs:
             raise NotImplementedError
-        return _evaluate(found, {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf"}.get(method, method), *args)
+        return _evaluate(
+            found, self._label, {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf"}.get(method, method), *args
+        )
 
     def on_nodes(self) -> Distribution | None:
         return catalogue.from_scipy(self._real)
@@ -168,7 +178,7 @@ class _Frozen(_Methods):
     def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
         if method == "rvs":
             return _draw(self._built(), *args, **kwargs)
-        return _evaluate(self._built(), method, *args, *kwargs.values())
+        return _evaluate(self._built(), self._label, method, *args, *kwargs.values())
 
 
 def _covered(family: Any) -> str:
@@ -178,11 +188,12 @@ def _covered(family: Any) -> str:
     return name
 
 
-def _evaluate(distribution: Distribution, method: str, point: Any) -> Node:
+def _evaluate(distribution: Distribution, label: str, method: str, point: Any) -> Node:
     x = traced.node_of(point)
     if method in (("logpmf", "pmf") if distribution.discrete else ("logpdf", "pdf")):
         single = isinstance(distribution, Univariate)
         value = distribution.log_density(x) if single else _joint_log_density(distribution, x)
+        current_session().densities.setdefault(value, Density(label, users_line(), x))
         return value if method.startswith("log") else ops.exp(value)
     if isinstance(distribution, Univariate) and method in _TAILS:
         upper, log = _TAILS[method]

@@ -25,6 +25,11 @@ def optimise(kernel: Node) -> Node:
 
 def simplify(kernel: Node) -> Node:
     """Cheaper entries for large arrays, and sums over groups in place of rows. Terms stay apart."""
+    return simple_forms(kernel)[kernel]
+
+
+def simple_forms(kernel: Node) -> dict[Node, Node]:
+    """What `simplify` makes of each node of the kernel."""
     ordered = ancestry([kernel])
     jumps = {node for node in ordered if node.op in _DISCONTINUOUS}
     exact = set(ancestry(jumps - _harmless_tests(kernel, ordered)))
@@ -37,7 +42,7 @@ def simplify(kernel: Node) -> Node:
             new[node] = cheaper(new[node])
         elif new[node].op in ("less", "less_equal") and node.size >= _FEWEST_ENTRIES:
             new[node] = without_scale(new[node])
-    return new[kernel]
+    return new
 
 
 def _harmless_tests(kernel: Node, ordered: Sequence[Node]) -> set[Node]:

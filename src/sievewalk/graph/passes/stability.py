@@ -1,6 +1,6 @@
 """Rewrites a kernel so that rounding does not turn an ordinary density into zero, infinity or NaN."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -21,17 +21,19 @@ def stabilise(kernel: Node, ranges: Ranges | None = None) -> Node:
 
     `ranges` has the bounds of variables, within which it must be so.
     """
-    return _stabilised([kernel], ranges or {})[0]
+    return stable_forms([kernel], ranges or {})[kernel]
 
 
-def _stabilised(roots: list[Node], ranges: Ranges) -> list[Node]:
+def stable_forms(roots: Sequence[Node], ranges: Ranges) -> dict[Node, Node]:
+    """What `stabilise` makes of each node that the roots use."""
     logarithms, new = Logarithms(ranges), dict[Node, Node]()
     for old in ancestry(roots):
         node = rebuild(old, [new[arg] for arg in old.args])
         if node.op in ("log", "log1p"):
             node = (logarithms.log if node.op == "log" else logarithms.log1p)(node.args[0])
         elif node.op == "loop":
-            node = loops.with_results(node, _stabilised(list(node.detail.results), {}))
+            inner = stable_forms(node.detail.results, {})
+            node = loops.with_results(node, [inner[each] for each in node.detail.results])
         elif node.op == "divide" and node.args[0].op in ("exp", "power"):
             node = as_logistic(node)
         elif old.op == node.op == "multiply":
@@ -41,7 +43,7 @@ def _stabilised(roots: list[Node], ranges: Ranges) -> list[Node]:
         elif node.op in ("add", "subtract") and node.dtype is float:
             node = _log_chances(node)
         new[old] = node if node.op == "loop" else broadcast(node, old.shape)
-    return [new[root] for root in roots]
+    return new
 
 
 def _has_zeros(weight: Node) -> bool:

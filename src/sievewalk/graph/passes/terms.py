@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -58,7 +58,16 @@ class Sum:
 
 def split(kernel: Node) -> Sum:
     """The terms of the sum of the node's entries."""
-    return _Splitter(kernel).result
+    return _Splitter(kernel, ()).result
+
+
+def split_by_source(kernel: Node, marked: Container[Node], extra: Node) -> tuple[Sum, list[Node | None]]:
+    """The split of a scalar kernel plus `extra`, and the source of each term.
+
+    That is `extra`, or else the outermost marked node that the term is an addend of. It may be None.
+    """
+    splitter = _Splitter(kernel, marked, extra)
+    return splitter.result, splitter.sources
 
 
 class _Part(NamedTuple):
@@ -71,30 +80,36 @@ class _Part(NamedTuple):
 
 
 class _Splitter:
-    def __init__(self, kernel: Node) -> None:
+    def __init__(self, kernel: Node, marked: Container[Node], *extras: Node) -> None:
         self.result = Sum()
+        self.sources: list[Node | None] = []
         self.widest: dict[Node, int] = {}
-        for node in ancestry([kernel]):
+        for node in ancestry([kernel, *extras]):
             own = node.size if node.op not in ("variable", "constant") else 1
             self.widest[node] = max([own, *(self.widest[arg] for arg in node.args)])
         self.opened: Counter[tuple[Node, Node]] = Counter()
         self.added: set[Node] = set()
         self.logistic: dict[Node, int] = {}
-        pending = [_Part(ops.cast(kernel, float), ONE, ONE, kernel.shape)]
+        pending: list[tuple[_Part, Node | None]] = [
+            (_Part(each, ONE, ONE, ()), each) for each in extras if not each.is_filled_with(0)
+        ]
+        pending.append((_Part(ops.cast(kernel, float), ONE, ONE, kernel.shape), None))
         while pending:
-            part = pending.pop()
+            part, source = pending.pop()
+            if source is None and part.node in marked:
+                source = part.node
             if _is_positive(part):
                 self.added.add(part.node)
             # Opening a node only a few times keeps a shared recursion from being expanded along every path.
             self.opened[part.node, part.weight] += 1
             pieces = self._open(part) if self.opened[part.node, part.weight] <= 3 else None
             if pieces is None:
-                self._keep(part)
+                self._keep(part, source)
             else:
-                pending += reversed(pieces)
+                pending += [(piece, source) for piece in reversed(pieces)]
         self.result.guards = [guard._replace(implied=self._is_implied(guard)) for guard in self.result.guards]
 
-    def _keep(self, part: _Part) -> None:
+    def _keep(self, part: _Part, source: Node | None) -> None:
         weight, summand = compact(part.weight), compact(part.node)
         if weight.size > 1:  # data that multiply one parameter add up beforehand
             summed = [
@@ -118,8 +133,11 @@ class _Splitter:
                     if alike
                     else Term(ONE, constant(weights), summand)
                 )
+                if self.sources[at] is not source:
+                    self.sources[at] = None
                 return
         terms.append(term)
+        self.sources.append(source)
 
     def _open(self, part: _Part) -> list[_Part] | None:
         node, factor, weight, domain = part
