@@ -90,6 +90,11 @@ class Box(Support):
         self._low, self._high = without_repeats(self.low), without_repeats(self.high)
         self.extent = (float(self._low.min()), float(self._high.max()))
 
+    @property
+    def is_wide(self) -> Array:
+        """For each entry, whether both bounds are so far off that its free coordinate is just its value near zero."""
+        return (self.low < -_FAR) & (self.high > _FAR)
+
     def __repr__(self) -> str:
         low, high = (np.array2string(each.squeeze(), threshold=6) for each in (self._low, self._high))
         return f"{type(self).__name__} from {low.rstrip('.')} to {high.rstrip('.')}"
@@ -110,7 +115,7 @@ class Interval(Box):
     def _by_bounds(self, apply: Callable[["_Map", Node, Node], Sequence[Node]]) -> Sequence[Node]:
         """For each entry, the results of `apply(way, low, high)` for the map that suits its bounds."""
         kinds = np.isfinite(self.low) + 2 * np.isfinite(self.high)
-        kinds = kinds + ((kinds == 3) & (self.low < -_FAR) & (self.high > _FAR))
+        kinds = kinds + ((kinds == 3) & self.is_wide)
         results: Sequence[Node] = ()
         for kind in np.unique(kinds):
             own = apply(_MAPS[kind], constant(self.low), constant(self.high))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sievewalk.numerics.widths import bracketed_widths, equilibrated_widths, precision
+from sievewalk.numerics.widths import bracketed_widths, curvature, equilibrated_widths
 
 SEEDS = pytest.mark.parametrize("seed", range(5))
 
@@ -54,10 +54,9 @@ def test_the_hessian_of_a_normal_in_units_of_the_widths(seed):
     rng = np.random.default_rng(seed)
     sds, stretch = 10 ** rng.uniform(-8, 8, 5), rng.uniform(0.5, 2, 5)
     centre, matrix = 1e4 * sds, np.corrcoef(rng.normal(size=(5, 9)))
-    found = precision(normal(centre, sds, matrix), centre, sds * stretch, 0.01)
+    found = curvature(normal(centre, sds, matrix), centre, sds * stretch, 0.01)
     np.testing.assert_allclose(found, matrix * np.outer(stretch, stretch), atol=1e-6)
 
 
-@pytest.mark.parametrize("matrix", [[[1, 2], [2, 1]], [[0, 0], [0, 0]]], ids=["saddle", "flat"])
-def test_no_precision_where_there_is_no_peak(matrix):
-    assert precision(normal(0, 1, np.array(matrix)), np.zeros(2), np.ones(2), 0.01) is None
+def test_no_curvature_where_it_is_flat():
+    assert curvature(normal(0, 1, np.zeros((2, 2))), np.zeros(2), np.ones(2), 0.01) is None

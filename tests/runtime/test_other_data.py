@@ -34,7 +34,7 @@ def hierarchy(rng):
             priors + stats.norm.logpdf(theta, mu, tau).sum() + stats.norm.logpdf(y, theta[group], sigma).sum()
         )
 
-    return sw.Model(kernel, mu=sw.Real(), tau=sw.Interval(0.1, 10), theta=sw.Real(12), sigma=sw.Positive())
+    return sw.Model(kernel, mu=sw.Real(), tau=sw.Positive(), theta=sw.Real(12), sigma=sw.Positive())
 
 
 @pytest.mark.parametrize("build", [regression, logit, hierarchy])

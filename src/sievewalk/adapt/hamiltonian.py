@@ -12,7 +12,8 @@ from sievewalk.samplers.hamiltonian import Hamiltonian
 _NORMAL_PATH = 2.7
 # A longer one pays while the squared jump grows faster than this power of it. Its fixed costs put that below one.
 _BEST_EXPONENT = 0.6
-MOST_STEPS = 1024
+# The most steps of a path, in the first window and at last. Long paths are wasted until there is a metric.
+_FIRST_STEPS, _MOST_STEPS = 64, 1024
 _MOST_DRAWS = 1024  # more would hardly improve a metric
 
 
@@ -31,7 +32,7 @@ class MetricAndPath(Adapter):
 
     def __init__(self, sampler: Hamiltonian, metric: Metric) -> None:
         self.sampler, self.metric = sampler, metric
-        self._spread, self._multiple = 1.0, _NORMAL_PATH
+        self._spread, self._multiple, self._most_steps = 1.0, _NORMAL_PATH, _FIRST_STEPS
         self._sums = np.zeros(6)
 
     def start(self, centre: Array) -> dict[str, Array]:
@@ -45,7 +46,7 @@ class MetricAndPath(Adapter):
         # One step may not be longer than the whole path.
         return {
             "step size": sizes * min(steps, 1),
-            "steps": np.full(len(sizes), np.clip(steps, 1, MOST_STEPS)),
+            "steps": np.full(len(sizes), np.clip(steps, 1, self._most_steps)),
         }
 
     def after_round(self, tuning: Tuning, info: Info) -> Tuning:
@@ -58,10 +59,11 @@ class MetricAndPath(Adapter):
         jump, jitter, product, square, outside = self._sums[1:] / self._sums[0]
         exponent, self._sums = (product / jump - jitter) / (square - jitter**2), np.zeros(6)
         change = 0.6 * (np.clip(np.nan_to_num(exponent, nan=_BEST_EXPONENT), -1, 2) - _BEST_EXPONENT)
-        multiple = self._multiple * min(np.exp(change), MOST_STEPS / tuning["steps"][0])
+        multiple = self._multiple * min(np.exp(change), self._most_steps / tuning["steps"][0])
         self._multiple = max(
             multiple, _NORMAL_PATH * (1 - 3 * outside)
         )  # only a boundary favours a shorter one
+        self._most_steps = min(2 * self._most_steps, _MOST_STEPS)
 
         block, (chains, length, size) = self.sampler.block, window.draws.shape
         some = slice(None, None, 1 + chains * length // min(_MOST_DRAWS, 32 + 2**22 // size))

@@ -25,7 +25,9 @@ class MixtureFit(Adapter):
         if (tried := float(info["tried independent"][0])) > 0:
             self.acceptance += (float(info["accepted independent"][0]) / tried - self.acceptance) / 2
         # The local moves reach what the fit has missed, and take over where it is poor.
-        return {"first share": np.clip([1 - 1 / (1 + self.advantage * self.acceptance)], 0.1, 0.97)}
+        # A mode that is cut into pieces is curved, and its far ends are beyond them all.
+        odds = self.advantage * self.acceptance / (1 + len(self.mixture.components) - self.mixture.modes)
+        return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.94)}
 
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         most = self.room if self.acceptance < _GOOD_ACCEPTANCE else 0

@@ -41,7 +41,7 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
 
     def jumps() -> list[Move]:
         """Only a proposal that knows all the modes gets their weights right. Integers are part of a mode."""
-        return [fitted_move(everything, survey, walks=False)] if survey.needs_jumps else []
+        return [fitted_move(everything, survey, alone=False)] if survey.needs_jumps else []
 
     def non_centred(among: Array) -> list[Move]:
         return [slice_move(block, survey) for block in hierarchy.non_centred(survey.modes[0].centre, among)]
@@ -53,7 +53,13 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
     try:
         if interwoven := non_centred(numbers):
             yield [*jumps(), hamiltonian_move(whole, survey, refines=False), *interwoven]
-        yield [*jumps(), hamiltonian_move(whole, survey)]
+        # In few dimensions, a t's draws take a chain to a heavy tail and back, where paths would only diffuse.
+        tails = (
+            [fitted_move(whole, survey, alone=False)]
+            if len(numbers) <= WIDEST_MIXTURE and not survey.needs_jumps
+            else []
+        )
+        yield [*jumps(), *tails, hamiltonian_move(whole, survey)]
     except NotDifferentiableError:
         yield [
             *(jumps() if len(numbers) < target.size else []),

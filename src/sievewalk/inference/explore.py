@@ -4,10 +4,14 @@ An evaluation costs about a microsecond, so the search can be wide: screen many 
 others at many scales, and go on while climbs keep finding new peaks.
 """
 
+import contextlib
+
 import numpy as np
 
 from sievewalk.errors import ModelError
+from sievewalk.float_errors import OVERFLOW, UNDERFLOW, watch
 from sievewalk.graph import Array
+from sievewalk.inference.branches import branch_peaks
 from sievewalk.inference.feasible import within_constraints
 from sievewalk.inference.importance import covering_mixture
 from sievewalk.inference.modes import FEW_COORDINATES, MOST_MODES, Census, Climber
@@ -60,7 +64,10 @@ def _search(census: Census, scatter: Scatter) -> None:
     count = int(np.clip(_FIRST_WORK / work, _FEWEST_CLIMBS, _MOST_CLIMBS / 8))
     most = np.clip(_MOST_WORK / work, 4 * count, _MOST_CLIMBS if work == climber.work else 16 * count)
     group = int(np.clip(256 / evaluator.target.size, 1, 32 if work == climber.work else 8))
-    new = list(census.modes)
+    peaks = branch_peaks(evaluator, census.modes[0], climber.reach)
+    if len(peaks := peaks[evaluator.values(peaks) > -np.inf]):
+        census.add(peaks.repeat(2, axis=0))  # twice, as they are no matter of chance
+    new = census.modes
     while len(census.modes) < MOST_MODES and climber.can_climb:
         starts = [_best_images(census, scatter, new, max(count, _FEWEST_CLIMBS))]
         if count:
@@ -151,6 +158,15 @@ def _no_density(evaluator: Evaluator, point: Array, where: str, remedy: str) -> 
         f"{name}={np.array2string(each[0], precision=4, threshold=6)}"
         for name, each in evaluator.natural(point)[0].items()
     )
+    kernel, natural = (
+        evaluator.target.kernel,
+        {name: each[0] for name, each in evaluator.natural(point)[0].items()},
+    )
+    with contextlib.suppress(ValueError, ArithmeticError):
+        for error in watch(kernel.function, natural).errors:
+            if error.kind in (OVERFLOW, UNDERFLOW):
+                remedy = f"{error.line} {error.kind}s there: add up logs instead of multiplying densities. {remedy}"
+                break
     if height[0] != -np.inf:
         remedy = (
             f"Look for missing values (NaN) in the data, and for logs or roots of negative numbers. {remedy}"

@@ -5,6 +5,8 @@ a missed tail, so it is judged by the Pareto tail of the weights. An independenc
 many sweeps as that point's weight is times the mean.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from sievewalk.graph import Array
@@ -13,7 +15,7 @@ from sievewalk.numerics.pareto import pareto_tail
 from sievewalk.runtime.evaluator import Evaluator
 
 # It passes if the heaviest weight to expect in a run of usual length is at most so many times the mean.
-_USUAL_DRAWS, _HEAVIEST = 30_000, 50
+_USUAL_DRAWS, _HEAVIEST = 30_000, 25
 _WORK_OF_A_ROUND = 3e9
 
 
@@ -21,11 +23,12 @@ def covering_mixture(
     evaluator: Evaluator, mixture: Mixture, rng: np.random.Generator
 ) -> tuple[Mixture, Array] | None:
     """The fitted mixture, and draws from it that have been resampled by their weights."""
-    width = mixture.width
+    width, mixture = mixture.width, replace(mixture, defensive_share=0.03)  # as its tails are about to be checked
     most = int(np.clip(_WORK_OF_A_ROUND / evaluator.target.work, 512 + 4 * width, 4096))
     for count in (256, most // 2, most, most):
         draws = mixture.draw(rng, count)
-        logs = evaluator.values(draws[:, 0]) - mixture.log_density(draws)
+        heights = evaluator.values(draws[:, 0])
+        logs = heights - mixture.log_density(draws)
         if not np.isfinite(logs.max()):
             return None
         weights = np.exp(logs - logs.max())
@@ -37,8 +40,8 @@ def covering_mixture(
             np.searchsorted(tempered, (np.arange(count) + rng.uniform()) * (tempered[-1] / count))
         ]
         if count > 256 and heaviest < _HEAVIEST and (count == most or efficiency > 0.9):
-            return mixture.refit(resampled, 0), rng.permutation(resampled[:, 0])
+            return mixture, rng.permutation(resampled[:, 0])
         if efficiency < 0.03:
             return None
-        mixture = mixture.refit(resampled, 0)
+        mixture = mixture.refit(resampled, 0).widened(draws, heights, weights)
     return None

@@ -14,7 +14,7 @@ from sievewalk.graph import Array
 from sievewalk.inference.starts import Scatter
 from sievewalk.numerics.ellipsoid import WIDEST_DENSE
 from sievewalk.numerics.lbfgs import climb
-from sievewalk.numerics.widths import bracketed_widths, equilibrated_widths, precision
+from sievewalk.numerics.widths import bracketed_widths, curvature, equilibrated_widths
 from sievewalk.runtime.evaluator import Evaluator
 from sievewalk.runtime.sweep import Stepper
 from sievewalk.samplers.enumeration import Enumeration
@@ -56,18 +56,20 @@ class Climber:
             return points
         return np.where(self.whole, np.floor(self.integer_ascent(points, self.rng, sweeps=2) + 0.5), points)
 
-    def climb(self, starts: Array, widths: Array) -> Ends:
+    def climb(self, starts: Array, widths: Array, *, retreat: bool = True) -> Ends:
         """In turns with the integers, which start out fixed so that each of their values can find its own peak."""
         widths = np.broadcast_to(widths * ~self.whole, starts.shape)
-        ends = self._climb_once(starts, widths)
+        ends = self._climb_once(starts, widths, retreat)
         for _ in range(3):
             moved = self.best_integers(ends.points)
             if (changed := (moved != ends.points).any(axis=1)).any():
-                for old, new in zip(ends, self._climb_once(moved[changed], widths[changed]), strict=True):
+                for old, new in zip(
+                    ends, self._climb_once(moved[changed], widths[changed], retreat), strict=True
+                ):
                     old[changed] = new
         return ends
 
-    def _climb_once(self, starts: Array, widths: Array) -> Ends:
+    def _climb_once(self, starts: Array, widths: Array, retreat: bool) -> Ends:
         if not self.can_climb:  # the chains do their own climbing
             return Ends(starts.copy(), self.evaluator.values(starts), np.zeros(len(starts), bool))
         points, heights, converged = climb(self.evaluator.with_gradients, starts, widths, self.reach)
@@ -86,7 +88,9 @@ class Climber:
             )
 
         chosen, every = np.full(len(starts), len(points) - 1), np.arange(len(starts))
-        if len(narrow := np.flatnonzero(narrowing(slice(-1, None), every)[0] > NEGLIGIBLE_LOG_MASS / 2)):
+        if retreat and len(
+            narrow := np.flatnonzero(narrowing(slice(-1, None), every)[0] > NEGLIGIBLE_LOG_MASS / 2)
+        ):
             masses = heights[:, narrow] - narrowing(slice(None), narrow)
             masses[-1] += NEGLIGIBLE_LOG_MASS / 2
             chosen[narrow] = masses.argmax(axis=0)
@@ -104,44 +108,85 @@ class Climber:
     def settle(self, starts: Array, guess: Array) -> tuple[Ends, Array]:
         """Climb again and again, each point in its own widths, while that gains mass. Also returns the widths."""
         ends = Ends(starts.copy(), self.evaluator.values(starts), np.zeros(len(starts), bool))
-        widths, going = self.widths(starts, guess), np.arange(len(starts))
-        for _ in range(8):
-            new = self.climb(ends.points[going], widths[going])
-            rise, new_widths = new.heights - ends.heights[going], widths[going]
-            if (moved := rise > 0.01).any():
-                new_widths[moved] = self.widths(new.points[moved], new_widths[moved])
-            gain = rise + np.log(new_widths / widths[going]).sum(axis=1)
-            taken = (gain > 0) | (new.peak & (gain > -NEGLIGIBLE_LOG_MASS / 2))
-            for old, each in zip((*ends, widths), (*new, new_widths), strict=True):
-                old[going[taken]] = each[taken]
-            if not len(going := going[taken & moved & (new.peak | (gain > 1))]):
-                break
+        widths = self.widths(starts, guess)
+        # Widths alone overstate the narrowing of a correlated mode. So where Hessians are cheap, climbs that were
+        # taken back then go on to their ends, for as long as that gains mass too.
+        affordable = starts.shape[1] <= FEW_COORDINATES and self.evaluator.has_gradient
+        for closely in (False, True)[: 1 + affordable]:
+            going = np.flatnonzero(~ends.peak)
+            masses = self._masses(ends, widths, going, closely)
+            for _ in range(8):
+                if not len(going):
+                    break
+                new, new_widths = (
+                    self.climb(ends.points[going], widths[going], retreat=not closely),
+                    widths[going],
+                )
+                if (moved := new.heights > ends.heights[going] + 0.01).any():
+                    new_widths[moved] = self.widths(new.points[moved], new_widths[moved])
+                new_masses = self._masses(new, new_widths, np.arange(len(going)), closely)
+                gain = new_masses - masses
+                taken = (gain > 0) | (new.peak & (gain > -NEGLIGIBLE_LOG_MASS / 2))
+                # Where rounding sets the widths, as at the bottom of a funnel, they say nothing of the mass.
+                taken &= _resolved(new.points, new_widths) | ~_resolved(ends.points[going], widths[going])
+                for old, each in zip((*ends, widths), (*new, new_widths), strict=True):
+                    old[going[taken]] = each[taken]
+                again = taken & moved & (new.peak | (gain > np.sqrt(starts.shape[1])))  # more than its noise
+                going, masses = going[again], new_masses[again]
         return ends, widths
 
+    def _masses(self, ends: Ends, widths: Array, rows: Array, closely: bool) -> Array:
+        return np.array(
+            [
+                self.describe(ends.points[at], ends.heights[at], widths[at], dense=closely).log_mass
+                for at in rows
+            ]
+        )
+
     def describe(self, centre: Array, height: float, widths: Array, *, dense: bool) -> Mode:
-        evaluator, matrix = self.evaluator, None
-        if dense and len(centre) <= (WIDEST_DENSE if evaluator.has_gradient else FEW_COORDINATES / 3):
-            matrix = precision(
+        """Its mass is the evidence lower bound of a normal, which for a normal peak is Laplace's approximation."""
+        evaluator, size, matrix = self.evaluator, len(centre), None
+        if dense and size <= (WIDEST_DENSE if evaluator.has_gradient else FEW_COORDINATES / 3):
+            matrix = curvature(
                 evaluator.with_gradients, centre, widths, 0.01 if evaluator.has_gradient else 0.1
             )
-        if (
-            matrix is not None
-        ):  # a Newton step finishes the climb along a narrow ridge, if this is indeed a peak
+        if matrix is None:
+            return Mode(centre, widths, None, height + np.log(widths).sum())
+        values, vectors = np.linalg.eigh(matrix)
 
-            def newton(point: Array) -> tuple[float, Array, float]:
-                (value,), (slope,) = evaluator.with_gradients(point[None], widths)
-                step = np.linalg.solve(matrix, slope * widths) * ~self.whole
-                return value, point + widths * step, step @ (slope * widths)
+        def newton(point: Array) -> tuple[float, Array, float]:
+            (value,), (slope,) = evaluator.with_gradients(point[None], widths)
+            step = vectors @ ((slope * widths) @ vectors / values) * ~self.whole
+            return value, point + widths * step, step @ (slope * widths)
 
+        left = np.inf  # twice the height that Newton's method expects to gain
+        if values[0] > 1e-13:  # its step finishes the climb along a narrow ridge
             _, moved, left = newton(centre)
             new_height, _, new_left = newton(moved)
             if new_height > height and new_left < 0.1:
                 centre, height, left = moved, new_height, new_left
-            if left < 1:
-                return Mode(
-                    centre, widths, matrix, height + np.log(widths).sum() - np.linalg.slogdet(matrix)[1] / 2
-                )
-        return Mode(centre, widths, None, height + np.log(widths).sum())
+        # On a curved ridge, the Hessian's long axes lead off it. So normals that are cut shorter are tried too.
+        sds = (abs(values) + np.array([1e-13, 1e-4, 1e-3, 1e-2, 0.1, 1])[:, None, None]) ** -0.5
+        normal = self.rng.normal(size=(8, size))
+        normal *= np.sqrt(size) / np.linalg.norm(normal, axis=1, keepdims=True)
+        offsets = (sds * normal) @ vectors.T * widths * ~self.whole
+        sides = evaluator.values(np.vstack([*(centre + offsets), *(centre - offsets)])).reshape(
+            2, len(sds), -1
+        )
+        # A draw beyond a boundary says nothing of the curvature.
+        drops = np.median(
+            height - np.where(np.isfinite(sides).all(axis=0), sides.mean(axis=0), sides.max(axis=0)), axis=1
+        )
+        volumes = np.log(sds).sum(axis=(1, 2))
+        bounds = volumes - np.fmax(drops - (~self.whole).sum() / 2, 0)
+        smooth = left < 1 and bounds[0] > volumes[0] - NEGLIGIBLE_LOG_MASS - size / 2
+        return Mode(
+            centre, widths, matrix if smooth else None, height + np.log(widths).sum() + max(bounds.max(), 0)
+        )
+
+
+def _resolved(points: Array, widths: Array) -> Array:
+    return np.asarray((widths > 16 * np.spacing(abs(points))).all(axis=1))
 
 
 @dataclass
@@ -192,7 +237,7 @@ class Census:
             least = (
                 max([each.rough_mass for each in self._found], default=-np.inf)
                 - 2 * NEGLIGIBLE_LOG_MASS
-                - size / 4
+                - size
             )
             if len(self._found) < MOST_MODES and masses[at] >= least:
                 new += self._enter(Ends(*(each[[at]] for each in ends)), widths[at], masses[at], hits[at])
@@ -214,7 +259,10 @@ class Census:
     def _unknown(self, ends: Ends) -> tuple[Array, list[int]]:
         """Counts the ends at known modes. Returns the highest distinct ones of the rest, with their hits."""
         best, joined, highest = self._found[0], self._joins(ends), ends.heights.argmax()
-        if joined[highest] >= 0 and ends.heights[highest] > self._found[joined[highest]].height + 1:
+        if (
+            joined[highest] >= 0
+            and ends.heights[highest] > self._found[joined[highest]].height + ends.points.shape[1] / 2
+        ):
             joined[highest] = -1  # it may stand for its mode better
         for number, each in enumerate(self._found):
             each.hits += int((joined == number).sum())

@@ -20,7 +20,7 @@ from sievewalk.inference.explore import explore
 from sievewalk.inference.options import DEFAULT_ESS, Options
 from sievewalk.inference.plan import assign, race
 from sievewalk.inference.starts import Init, given_points
-from sievewalk.inference.tails import require_proper
+from sievewalk.inference.tails import require_identified, require_proper
 from sievewalk.inference.warmup import Warmup
 from sievewalk.kernel import Kernel
 from sievewalk.model import Model
@@ -190,7 +190,8 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
         found = explore(evaluator, given, rng, hierarchical=hierarchical, approximate=approximate)
         if target.kernel.compiled:  # far out, a solver may stall or raise
             blocks = structure.non_centred(found.modes[0].centre, structure.numbers) if hierarchical else []
-            require_proper(evaluator, found.starts, blocks, np.arange(target.size))
+            require_proper(evaluator, found.starts[0], blocks, np.arange(target.size))
+            require_identified(evaluator, found.modes[0])
         return found
 
     survey = run.checkpoint.survey(search, evaluator) if run.checkpoint else search()

@@ -64,7 +64,7 @@ class Scatter:
             if isinstance(support, Box):
                 self.low[own], self.high[own] = support.low, support.high
                 self.linear[own] = isinstance(support, Integer) | (
-                    np.isinf(support.low) & np.isinf(support.high)
+                    support.is_wide & (np.isinf(support.low) == np.isinf(support.high))
                 )
             elif isinstance(support, Ordered):
                 self.linear[own[0]] = np.isinf(support.low)
@@ -88,7 +88,7 @@ class Scatter:
     def from_origin(self, radii: Array) -> Array:
         """Uniform between finite bounds, unless the radius is huge: those may be far wider than the mass."""
         points = self.around(np.where(self.whole, np.clip(0, self.low, self.high), 0), radii)
-        bounded = np.flatnonzero(np.isfinite(self.low) & np.isfinite(self.high))
+        bounded = np.flatnonzero(np.isfinite(self.low) & np.isfinite(self.high) & (self.whole | ~self.linear))
         shares = self.rng.uniform(size=(len(points), len(bounded)))
         whole = np.floor(self.low[bounded] + shares * (self.high - self.low + 1)[bounded])
         uniform = np.where(self.whole[bounded], whole, np.log(shares / (1 - shares)))

@@ -9,38 +9,36 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from sievewalk.errors import ConvergenceError, ImproperError
-from sievewalk.graph import Array, arrays, constant, variable
+from sievewalk.graph import Array, constant, variable
 from sievewalk.graph.values import evaluate
-from sievewalk.numerics.widths import bracketed_widths
+from sievewalk.numerics.widths import bracketed_widths, curvature
 from sievewalk.results.entries import entry_name
 from sievewalk.runtime.evaluator import FARTHEST, Evaluator
-from sievewalk.supports import LARGEST_INTEGER, Box, Integer, Interval, Support
+from sievewalk.supports import LARGEST_INTEGER, Box, Integer, Interval, Positive, Support
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.survey import Survey
+from sievewalk.target.normals import PriorNormal
+from sievewalk.target.survey import Mode, Survey
+from sievewalk.target.target import combine
 
-_DECADES = np.array([2, 4, 6, 8, 10, 12, 14, 50, 100])
+_DECADES = np.array([2, 4, 6, 8, 10, 12, 14, 50, 75, 100])
 _TOLERATED_ROUNDING = 0.05  # in log density
 # A density so many nats below the mode is zero in double precision, as where a kernel clips its probabilities.
 _UNDERFLOW = 745
 _MOST_ENTRIES = 64  # of each parameter
-# From points to the same with a group moved too, and the log Jacobians of that.
-_Carry = Callable[[Array], tuple[Array, Array]]
+_Heights = Callable[
+    [Array], Array
+]  # of some rows, of which the first is the point that the others were moved from
 
 
 @np.errstate(all="ignore")
-def require_proper(evaluator: Evaluator, points: Array, blocks: list[NonCentred], numbers: Array) -> None:
-    """Probe these axes through the first point, and the scales of the `blocks` with their groups non-centred.
-
-    Rounding can spoil a group that has shrunk onto its mean, so that is tried from several points.
-    """
-    _probe(evaluator, points[0], numbers, None)
+def require_proper(evaluator: Evaluator, point: Array, blocks: list[NonCentred], numbers: Array) -> None:
+    """Probe these axes through the point, and the scales of the `blocks` with their groups non-centred."""
+    _probe(evaluator, point, numbers, None)
     for block in blocks:
-        carry = _carrier(NonCentred(block.numbers.ravel(), block.normals))
-        for point in points[:6]:
-            _probe(evaluator, point, block.numbers.ravel(), carry)
+        _probe(evaluator, point, block.numbers.ravel(), _non_centred_heights(block))
 
 
-def _probe(evaluator: Evaluator, point: Array, numbers: Array, carry: _Carry | None) -> None:
+def _probe(evaluator: Evaluator, point: Array, numbers: Array, heights_at: _Heights | None) -> None:
     target = evaluator.target
     for name in target.names_of(numbers):
         if isinstance(support := target.supports[name], Box):
@@ -51,7 +49,13 @@ def _probe(evaluator: Evaluator, point: Array, numbers: Array, carry: _Carry | N
             box = (Integer if support.dtype is int else Interval)(
                 support.low.flat[entries], support.high.flat[entries]
             )
-            for entry, end in _level_ends(evaluator, point, own[entries], box, carry):
+            is_log = (
+                heights_at is not None and np.isinf(support.extent).all()
+            )  # of a scale, as the user wrote it
+            for entry, end in _level_ends(
+                evaluator, point, own[entries], Positive(count) if is_log else box, heights_at
+            ):
+                end = np.log(end) if is_log else end
                 label = entry_name(name, np.empty((0, 0, *support.shape)), {}, entries[entry])
                 raise ImproperError(
                     f"{label} has no finite integral, or has mass beyond double precision: the density levels "
@@ -59,25 +63,62 @@ def _probe(evaluator: Evaluator, point: Array, numbers: Array, carry: _Carry | N
                 )
 
 
-def _carrier(block: NonCentred) -> _Carry:
-    """The first of the points is the one that the others are moved from."""
-    target, values = block.target, variable(block.shape)
-    moved = block.write(target.free, values)
-    roots = [arrays.flatten(list(moved.values())), *target.at([block.log_volume], moved)]
+def _non_centred_heights(block: NonCentred) -> _Heights:
+    """The group's prior is left out. It is constant along the line, but not once rounding has merged the group."""
+    (normal,), target = block.normals, block.target
+    assert isinstance(normal, PriorNormal)
+    whole = NonCentred(block.numbers.ravel(), [normal])
+    values, others = variable(whole.shape), [factor for factor in target.factors if factor not in normal.ties]
+    roots = target.at(
+        [combine(others) + whole.log_volume, combine(normal.ties)], whole.write(target.free, values)
+    )
 
-    def carry(points: Array) -> tuple[Array, Array]:
-        rows = [evaluate(roots, target.given(points[0]) | {values: each[block.numbers]}) for each in points]
-        found, volumes = map(np.array, zip(*rows, strict=True))
-        return found, volumes
+    def heights_at(points: Array) -> Array:
+        nearby = np.vstack([points[0] - 1, points])[:, whole.numbers]
+        heights, priors = np.array(
+            [evaluate(roots, target.given(points[0]) | {values: each}) for each in nearby]
+        ).T
+        return np.where(np.isclose(priors[0], priors[1], 1e-3), heights[1:], np.nan)
 
-    return carry
+    return heights_at
+
+
+@np.errstate(all="ignore")
+def require_identified(evaluator: Evaluator, mode: Mode) -> None:
+    """Follow the direction in which the density is flattest, as a combination of collinear terms would be."""
+    target, centre, widths = evaluator.target, mode.centre, mode.widths
+    matrix = mode.precision
+    if matrix is None and target.size <= 4 * _MOST_ENTRIES and evaluator.has_gradient:
+        matrix = curvature(evaluator.with_gradients, centre, widths, 0.01)
+    if matrix is None or target.size > 4 * _MOST_ENTRIES:
+        return
+    values, vectors = np.linalg.eigh(matrix)
+    if not (flat := abs(values) < 1e-7).any():
+        return
+    inverse, direction = (vectors[:, ~flat] / values[~flat]) @ vectors[:, ~flat].T, vectors[:, flat][:, 0]
+    for distance in 10.0 ** _DECADES[_DECADES <= 12]:
+        offset = distance * direction
+        for _ in range(3):  # Newton's method keeps to the ridge
+            offset += inverse @ (
+                evaluator.with_gradients((centre + widths * offset)[None], widths)[1][0] * widths
+            )
+        here, there = evaluator.values(np.array([centre, centre + widths * offset]))
+        if not there > here - 1:
+            return
+        direction = offset / distance
+    names = " and ".join(target.names_of(np.flatnonzero(abs(direction) > 0.01)))
+    raise ImproperError(
+        f"The density has no finite integral: it stays level along a line in {names}, so the data do not identify "
+        "a combination of them. Give them proper priors, or drop a redundant term."
+    )
 
 
 def _level_ends(
-    evaluator: Evaluator, point: Array, numbers: Array, box: Box, carry: _Carry | None
+    evaluator: Evaluator, point: Array, numbers: Array, box: Box, heights_at: _Heights | None
 ) -> Iterator[tuple[int, float]]:
     """The entries and bounds towards which the mass in a decade does not fall, as far as doubles resolve it."""
     bounds, outward = np.array([box.low, box.high])[:, None], np.array([-1, 1])[:, None, None]
+    ends, bounds = bounds, np.where(box.is_wide, outward * np.inf, bounds)
     distances = 10.0 ** np.where(np.isinf(bounds), _DECADES[:, None], -_DECADES[:, None])
     places = constant(np.where(np.isinf(bounds), outward * distances, bounds - outward * distances))
     free = box.unconstrain(places)
@@ -89,15 +130,19 @@ def _level_ends(
     trials[np.arange(len(sides)), numbers[entries]] = free.value[usable]
     errors, rows = evaluator.rounding_error(trials), np.full(usable.shape, -1)
     rows[usable] = np.where(errors < _TOLERATED_ROUNDING, np.arange(len(sides)), -1)
-    pairs = np.sort(rows, axis=1)[:, -2:].swapaxes(0, 1).reshape(2, -1)  # the last two of each ray
-    if (pairs := pairs[:, (pairs[0] >= 0)]).size:
-        trials = np.vstack([point, trials[pairs.ravel()]])
-        trials, volumes = carry(trials) if carry else (trials, np.zeros(1))
-        heights = evaluator.unchecked_values(trials) + volumes
-        near, far = (heights[1:] - heights[0] + log_scales[pairs.ravel()]).reshape(2, -1)
-        level = (near > -_UNDERFLOW) & (far > near - 1e-3 - 2 * errors[pairs[1]]) & (far < np.inf)
-        for row in pairs[1, level & (_DECADES[decades[pairs[1]]] >= 8)]:
-            yield entries[row], bounds[sides[row], 0, entries[row]]
+    last = np.sort(rows, axis=1)[:, -3:].swapaxes(0, 1).reshape(3, -1)  # the last three points of each ray
+    if (last := last[:, last[0] >= 0]).size:
+        heights = (heights_at or evaluator.unchecked_values)(np.vstack([point, trials[last.ravel()]]))
+        masses = (heights[1:] - heights[0] + log_scales[last.ravel()]).reshape(3, -1)
+        # A power law is a straight line here, which rounding noise is not.
+        first, second = np.diff(masses, axis=0) / np.diff(_DECADES[decades[last]], axis=0)
+        tolerance = 1e-4 + errors[last[2]]
+        level = (masses[0] > -_UNDERFLOW) & (second > -tolerance) & (abs(second - first) < 0.05 + tolerance)
+        end, decade = ends[sides[last[2]], 0, entries[last[2]]], _DECADES[decades[last[2]]]
+        # Bounds such as 1e40 only stand in for none. They make a plateau proper, but it may still hold all the mass.
+        light = box.is_wide[entries[last[2]]] & (masses[2] + second * (np.log10(abs(end)) - decade) < 0)
+        for at in np.flatnonzero(level & (decade >= 8) & ~light):
+            yield entries[last[2, at]], end[at]
 
 
 @np.errstate(all="ignore")
@@ -143,7 +188,7 @@ def _diagnosis(evaluator: Evaluator, point: Array, survey: Survey) -> Exception:
     farthest = int(abs(point).argmax())
     (name,) = target.names_of(np.array([farthest]))
     if not target.kernel.compiled:  # it has not been probed, but a chain has been as far
-        require_proper(evaluator, mode.centre[None], [], np.array([farthest]))
+        require_proper(evaluator, mode.centre, [], np.array([farthest]))
     values = evaluator.natural(point[None])[0][name].ravel()
     where = f"{name} has drifted to {values[min(farthest - target.numbers[name].min(), len(values) - 1)]:.3g}"
     height = evaluator.unchecked_values(point[None])[0]

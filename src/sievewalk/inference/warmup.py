@@ -39,7 +39,7 @@ class Warmup:
 
     @property
     def settled(self) -> bool:
-        return self._windows_due <= 0 and self.ess >= _SETTLED_ESS * max(self.chains.count, 6)
+        return self._windows_due <= 0 and self.ess >= _SETTLED_ESS * max(self.chains.count, 10)
 
     @property
     def finished(self) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 from sievewalk.graph import Array
 from sievewalk.numerics.ellipsoid import Ellipsoid
 
-DEFENSIVE_SHARE = 0.03
 _WORTHWHILE_GAIN = 0.01  # in the mean log density of draws that the fit has not seen
 
 
@@ -32,6 +31,7 @@ class Mixture:
     degrees: float
     modes: int
     defensive_degrees: float
+    defensive_share: float = 0.08
 
     @staticmethod
     def at_modes(shapes: list[Ellipsoid], masses: Array, *, tamed: bool) -> "Mixture":
@@ -46,7 +46,7 @@ class Mixture:
     def weights(self) -> Array:
         """No component is starved, so that a mode whose mass was misjudged is still visited."""
         return np.asarray(
-            (1 - DEFENSIVE_SHARE) * self.masses / self.masses.sum() + DEFENSIVE_SHARE / len(self.masses)
+            (1 - self.defensive_share) * self.masses / self.masses.sum() + self.defensive_share / len(self.masses)
         )
 
     @property
@@ -58,7 +58,7 @@ class Mixture:
         """For each component, the weighted density at its centre: of its main part, and of its defensive one."""
         sizes = np.concatenate([each.log_size for each in self.components])
         constants = [log_t_constant(each, self.width) for each in self.both_degrees]
-        shares = np.outer(self.weights, [1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE])
+        shares = np.outer(self.weights, [1 - self.defensive_share, self.defensive_share])
         return np.asarray(np.log(shares) + constants - self.width * sizes[:, None])
 
     def _measure(self, draws: Array) -> tuple[Array, Array]:
@@ -76,7 +76,7 @@ class Mixture:
         return np.asarray(np.logaddexp.reduce(self._measure(draws)[1]))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        degrees = self.both_degrees[(rng.uniform(size=(count, 1)) < DEFENSIVE_SHARE).astype(int)]
+        degrees = self.both_degrees[(rng.uniform(size=(count, 1)) < self.defensive_share).astype(int)]
         draws = rng.normal(size=(count, self.width)) * np.sqrt(degrees / rng.chisquare(degrees))
         chosen = rng.choice(len(self.components), count, p=self.weights)
         for number, each in enumerate(self.components):
@@ -92,14 +92,34 @@ class Mixture:
         draws = draws[:: 1 + len(draws) // max(4096, 20 * width**2)]
         return self._improved(draws, 2)._grown(draws, min(most, distinct // (20 + 6 * width + width**2)))
 
+    def widened(self, draws: Array, log_target: Array, weights: Array) -> "Mixture":
+        """With the tails and size that give the target's own draws the least mean square weight.
+
+        The likeliest fit serves the bulk, but a chain sticks wherever the tails are too light.
+        """
+        heavy = np.argsort(weights)[::-1]
+        some = np.concatenate([heavy[:128], heavy[128::8]])
+        logs = np.log(weights[some] * np.where(np.arange(len(some)) < 128, 1, 8)) + 2 * log_target[some]
+        trials = [
+            replace(
+                self,
+                degrees=degrees,
+                components=[replace(each, factor=size * each.factor) for each in self.components],
+            )
+            for degrees in {max(self.degrees / 3**power, min(self.degrees, 3)) for power in range(3)}
+            for size in (1, 1 + 0.2 / math.sqrt(self.width))
+        ]
+        return min(trials, key=lambda each: np.logaddexp.reduce(logs - 2 * each.log_density(draws[some])))
+
     def _score(self, draws: Array) -> float:
         return float(self.log_density(draws).mean())
 
     def _improved(self, draws: Array, rounds: int = 1) -> "Mixture":
         distances, logs = self._measure(draws)
         shares = np.exp(logs - np.logaddexp.reduce(logs))
-        # Tails stay heavier than they seem, and more so for the pieces of a mode, which must also cover its ends.
-        most = 2 + 1.5 * self.width if len(self.components) > self.modes else 30 + 8 * self.width
+        # Tails stay heavier than they seem: the more so with few draws, and for the pieces of a mode, which must
+        # also cover its ends.
+        most = 2 + 1.5 * self.width + (len(self.components) == self.modes) * (4 + self.width) * len(draws) / 500
         nearest = np.take_along_axis(distances, shares.argmax(axis=0)[None], 0)[0]
         degrees = _fitted_degrees(nearest, self.width, most)
         weights = shares * (degrees + self.width) / (degrees + distances)

@@ -70,8 +70,8 @@ def equilibrated_widths(objective: Objective, points: Array, guess: Array, rng: 
 
 
 @np.errstate(all="ignore")
-def precision(objective: Objective, point: Array, widths: Array, step: float) -> Array | None:
-    """The negative Hessian in units of the widths, by differences of gradients, if it is positive definite."""
+def curvature(objective: Objective, point: Array, widths: Array, step: float) -> Array | None:
+    """The negative Hessian in units of the widths, by differences of gradients, unless it is not smooth there."""
     size = len(point)
     moved = point + step * np.vstack([np.diag(widths), -np.diag(widths)])
     heights, slopes = objective(moved, np.broadcast_to(widths, moved.shape))
@@ -80,6 +80,4 @@ def precision(objective: Objective, point: Array, widths: Array, step: float) ->
     # Integers have no slope, and a flat top or a kink has a curvature that says nothing of its width.
     odd = ~(abs(np.log(matrix.diagonal())) < 3)
     matrix = np.where(odd | odd[:, None], np.eye(size), (matrix + matrix.T) / 2)
-    if odd.all() or not (np.isfinite(heights).all() and np.isfinite(matrix).all()):
-        return None
-    return np.asarray(matrix) if np.linalg.eigvalsh(matrix)[0] > 1e-13 else None
+    return None if odd.all() or not (np.isfinite(heights).all() and np.isfinite(matrix).all()) else matrix

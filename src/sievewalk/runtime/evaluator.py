@@ -1,5 +1,6 @@
 """The target's log density and gradient at many points at once, outside any sweep."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from sievewalk.graph import Array, Node, arrays, ops, variable
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
+from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
 from sievewalk.runtime.limits import require_scratch
@@ -23,18 +25,18 @@ class Evaluator:
         outputs = [target.density]
         # A long unrolled kernel of few parameters is differenced, as its gradient would take too long to compile.
         if len(ancestry(outputs)) < 500 or target.size > 24:
-            try:
+            with contextlib.suppress(NotDifferentiableError):
                 outputs.append(
                     arrays.flatten(gradient(smooth_part(target.factors), list(target.free.values())))
                 )
-            except NotDifferentiableError:
-                pass
         self.has_gradient, self._program = len(outputs) > 1, self.compile(outputs)
         require_scratch(self._program, workers.lanes * workers.threads, workers.threads)
 
-    def compile(self, outputs: list[Node]) -> Program:
-        flat = variable((self.target.size,), float, "flat")
-        return Program([flat], self.target.at(outputs, self.target.unpack(flat)), lanes=self.workers.lanes)
+    def compile(self, outputs: list[Node], *others: Node) -> Program:
+        """For rows of all the free coordinates, followed by a number for each of the `others`."""
+        target, flat = self.target, variable((self.target.size + len(others),), float, "flat")
+        outputs = substitute(outputs, {node: flat[target.size + at] for at, node in enumerate(others)})
+        return Program([flat], target.at(outputs, target.unpack(flat)), lanes=self.workers.lanes)
 
     def run(self, program: Program, points: Array) -> list[Array]:
         """On all threads, in batches that are small enough for the cache and for an interrupt to be answered."""

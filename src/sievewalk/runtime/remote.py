@@ -48,6 +48,7 @@ class _Reply:
     ends: Ends | None = None
     records: dict[int, Array] = dataclasses.field(default_factory=dict)
     seconds: float = 0.0
+    was_ready: bool = False  # whether the worker already had the program
 
 
 class _Task:
@@ -67,6 +68,7 @@ class _Task:
         if release() != self.release:
             raise RuntimeError(f"A worker has {release()}, not {self.release}")
         with _lock:
+            was_ready = self.name in _programs
             program = _programs.get(self.name) or self._compile()
             if not isinstance(program, Program):
                 return _Reply(missing=program)
@@ -84,7 +86,7 @@ class _Task:
             ends = dataclasses.replace(self.segment, records=records).run(frame)
         except Exception as error:
             return _Reply(error=pickle.loads(pickle.dumps(error)))  # one that cannot travel fails here
-        return _Reply(ends=ends, records=records, seconds=time.perf_counter() - started)
+        return _Reply(ends=ends, records=records, seconds=time.perf_counter() - started, was_ready=was_ready)
 
     def _compile(self) -> Program | list[str]:
         """Or else list what is missing."""
@@ -151,6 +153,7 @@ class Job:
         with _lock:
             self._contents = {key: _held.setdefault(key, each) for key, each in self._contents.items()}
         self._seconds_a_sweep = 0.0
+        self._owed: set[str] = set()  # what a worker asked for, if the answer went to another
 
     def parcel(self, key: str) -> Any:
         content = self._contents[key]
@@ -181,7 +184,7 @@ class Job:
     def _replies(self, parts: list[Segment]) -> list[_Reply]:
         replies: dict[int, _Reply] = {}
         running: dict[Future[_Reply], int] = {}
-        enclosed: list[set[str]] = [set() for _ in parts]
+        enclosed, asked, self._owed = [set(self._owed) for _ in parts], set[int](), set()
         waiting = list(range(len(parts)))
         patience = PATIENCE_SECONDS + _PATIENCE_FACTOR * self._seconds_a_sweep * parts[0].sweeps
         try:
@@ -197,7 +200,10 @@ class Job:
                     if reply.missing:
                         enclosed[number].update(reply.missing)
                         waiting.append(number)
+                        asked.add(number)
                     else:
+                        if number in asked and reply.was_ready and len(parts) > 1:
+                            self._owed |= enclosed[number]
                         replies[number] = reply
         finally:
             for future in running:

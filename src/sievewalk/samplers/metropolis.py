@@ -29,19 +29,18 @@ class MetropolisHastings(Sampler):
     def __init__(self, block: Block, *proposals: Proposal) -> None:
         super().__init__(block)
         self.proposals, self.method = proposals, proposals[0].method
-        if len(proposals) > 1:
-            self.statistics += tuple(
-                f"{what} {each.name}" for each in proposals for what in ("tried", "accepted")
-            )
+        self.statistics += tuple(
+            f"{what} {each.name}" for each in proposals for what in ("tried", "accepted")
+        )
 
     def step(self, chain: Chain, block: Block, tuning: Nodes) -> Nodes:
         (values, log_hastings), *others = (each.propose(chain, block, tuning) for each in self.proposals)
-        if not others:
-            return {"accepted": chain.metropolis(block, values, log_hastings)}
-        share = tuning["first share"][0]
-        chosen = ops.maximum(
-            1 + ops.floor(len(others) * (chain.stream.uniform() - share) / (1 - share)), constant(0.0)
-        )
+        chosen = constant(0.0)
+        if others:
+            share = tuning["first share"][0]
+            chosen = ops.maximum(
+                1 + ops.floor(len(others) * (chain.stream.uniform() - share) / (1 - share)), chosen
+            )
         tried = [ops.equal(chosen, number) for number in range(len(self.proposals))]
         for taken, other in zip(tried[1:], others, strict=True):
             values, log_hastings = (

@@ -6,13 +6,11 @@ import numpy as np
 
 from sievewalk.adapt.base import Adapter, Move
 from sievewalk.adapt.mixture import MixtureFit
-from sievewalk.adapt.moments import Covariance
 from sievewalk.adapt.step_size import StepSize
 from sievewalk.graph import Array
 from sievewalk.samplers.given_proposal import GivenDistribution, GivenIndependence
-from sievewalk.samplers.independence import Independent, Jump, mixture_tuning
+from sievewalk.samplers.independence import Independent, Jump, LocalWalk, OneCoordinate, mixture_tuning
 from sievewalk.samplers.metropolis import MetropolisHastings, Proposal
-from sievewalk.samplers.random_walk import Walk
 from sievewalk.steps.base import Step
 from sievewalk.steps.random_walk import best_acceptance, first_scale
 from sievewalk.steps.slice import complement
@@ -46,19 +44,23 @@ class Independence(Step):
         return moves + complement(given, numbers)
 
 
-def fitted_move(block: Block, survey: Survey, *, walks: bool = True) -> Move:
-    """Draws from a mixture that warm-up fits, with jumps if there are several modes, and a walk."""
+def fitted_move(block: Block, survey: Survey, *, alone: bool = True) -> Move:
+    """Draws from a mixture that warm-up fits, with jumps if there are several modes.
+
+    If it is `alone`, the mixture may grow, and a walk takes over where the fit is poor.
+    """
     mixture = survey.mixture(block.numbers, tamed=not block.target.kernel.compiled)
-    room = max(mixture.modes, MOST_COMPONENTS if walks and block.width <= WIDEST_MIXTURE else 1)
-    proposals: list[Proposal] = [Independent(), *[Jump()] * survey.needs_jumps, *[Walk()] * walks]
+    room = max(mixture.modes, MOST_COMPONENTS if alone and block.width <= WIDEST_MIXTURE else 1)
+    proposals: list[Proposal] = [Independent(), *[Jump()] * survey.needs_jumps]
     tuning = mixture_tuning(mixture, room) | {"first share": np.full(1, 0.5)}
-    adapters: list[Adapter] = [
-        MixtureFit(block, mixture, room, 3 if survey.needs_jumps else 10 + 5 * block.width)
-    ]
-    if walks:
-        tuning |= {"step size": np.full(1, first_scale(block)), "factor": mixture.components[0].factor}
-        adapters += [
-            StepSize(best_acceptance(block), lambda info: (info["accepted walk"], info["tried walk"])),
-            Covariance(block, mixture.components[0], keeps_volume=True),
-        ]
+    advantage = 10 + 5 * block.width if alone and not survey.needs_jumps else 3
+    adapters: list[Adapter] = [MixtureFit(block, mixture, room, advantage)]
+    if alone:
+        proposals.append(LocalWalk())
+        tuning["step size"] = np.full(1, first_scale(block))
+        adapters.append(
+            StepSize(best_acceptance(block), lambda info: (info["accepted walk"], info["tried walk"]))
+        )
+    elif not survey.needs_jumps:
+        proposals.append(OneCoordinate())
     return Move(MetropolisHastings(block, *proposals), tuning, *adapters)

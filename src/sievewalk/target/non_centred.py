@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, constant
+from sievewalk.graph import Array, Node, constant, ops
 from sievewalk.graph.passes.work import work
 from sievewalk.target.block import Block
 from sievewalk.target.normals import NormalApproximation
@@ -50,10 +50,13 @@ class NonCentred(Block):
     def parts(self) -> list[Node]:
         """Where it can, it shares the group's parts, whose remembered values then serve both moves."""
         group = self.normals[0].block
+        volume = self.log_volume
+        for normal in self.normals:
+            volume = ops.where(normal.is_unresolved, -np.inf, volume)
         if len(self.normals) > 1 or not group.owns_its_factors:
-            return [combine(self.factors), self.log_volume]
+            return [combine(self.factors), volume]
         rest = [factor for factor in self.factors if factor not in set(group.factors)]
-        return [*group.parts, combine(rest), self.log_volume]
+        return [*group.parts, combine(rest), volume]
 
     @property
     def smooth_density(self) -> Node:

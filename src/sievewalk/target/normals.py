@@ -51,6 +51,13 @@ class NormalApproximation:
         return optimise(-sum((arrays.total(ops.log(row[-1])) for row in self._parts[1]), constant(0.0)))
 
     @cached_property
+    def is_unresolved(self) -> Node:
+        """Whether it is so narrow that rounding would swallow the standard values, and `restore` lose them."""
+        origin, factor, _ = self._parts
+        pairs = zip(origin, factor, strict=True)
+        return sum((arrays.total(ops.square(each * row[-1])) for each, row in pairs), constant(0.0)) > 1e24
+
+    @cached_property
     def work(self) -> float:
         """Of finding it anew and using it. What the other parameters do not affect is done outside the loop."""
         roots = leaves(self._parts)
@@ -104,6 +111,7 @@ class PriorNormal(NormalApproximation):
     """
 
     def __init__(self, block: Block, ties: Sequence[Factor]) -> None:
+        self.ties = ties
         algebra, values, target = Rows(), variable(block.shape), block.target
 
         def derivatives(cost: Node, point: Node) -> tuple[Vector, Matrix]:

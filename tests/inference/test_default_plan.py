@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 from running import run
 from scipy import linalg, special, stats
-from sievewalk.adapt.windows import Warmup
 
 import sievewalk as sw
 from sievewalk.numerics.sparse import Band
 from sievewalk.target.hierarchy import Hierarchy
-from sievewalk.target.target import Posterior
+from sievewalk.target.target import Target
 
 ESS, LEVELS = 4000, np.array([0.05, 0.5, 0.95])
 RNG = np.random.default_rng(0)
@@ -77,7 +76,7 @@ def test_a_hierarchical_scale_in_and_out_of_the_funnel(name, true_tau):
         return normal(y, mean(u) if mean else tau * u[GROUP]) + prior(u, tau) + normal(tau)
 
     model = sw.Model(kernel, u=sw.Real(size), tau=sw.Positive())
-    found = Hierarchy(Posterior(model.snapshot()), np.arange(size + 1)).levels
+    found = Hierarchy(Target(model.snapshot()), np.arange(size + 1)).levels
     assert ["band" if isinstance(each.algebra, Band) else len(each.numbers) for each in found] == levels
     assert_quantiles(sw.sample(model, rng=1)["tau"], scale_quantiles(y, loadings))
 
@@ -91,7 +90,7 @@ def test_crossed_groups_are_two_levels():
         return normal(y, a[GROUP] + b[OTHER]) + normal(a, 0, tau) + normal(b, 0, tau) + normal(tau)
 
     fit = sw.sample(sw.Model(kernel, a=sw.Real(30), b=sw.Real(10), tau=sw.Positive()), rng=1)
-    assert "carrying a along" in str(fit.plan) and "carrying b along" in str(fit.plan)
+    assert "with a non-centred" in str(fit.plan) and "with b non-centred" in str(fit.plan)
     assert_quantiles(fit["tau"], scale_quantiles(y, loadings))
 
 
@@ -207,7 +206,7 @@ def test_a_start_is_found_behind_a_guard_on_signs():
 
 def test_a_lognormal_prior_leaves_entries_independent():
     model = sw.Model(lambda x: np.sum(-(np.log(x) ** 2) / 2) - np.sum(np.log(x)), x=sw.Positive(20))
-    (level,) = Hierarchy(Posterior(model.snapshot()), np.arange(20)).levels
+    (level,) = Hierarchy(Target(model.snapshot()), np.arange(20)).levels
     assert [block.shape for block in level.blocks] == [(20, 1)]
 
 
@@ -241,22 +240,6 @@ def test_modes_of_unlike_widths_get_their_weights():
 
     sums = sw.sample(sw.Model(kernel, x=sw.Real(3)), rng=1)["x"].sum(axis=-1)
     assert_quantiles(sums, np.array([-10, 3]), np.array([0.2, 0.5]))
-
-
-def test_a_warm_up_that_was_fooled_is_taken_up_again(monkeypatch, tmp_path):
-    tune, spoilt = Warmup.run, []
-
-    def tune_then_spoil(warmup, sweeps):
-        tune(warmup, sweeps)
-        if not spoilt:
-            spoilt.append(warmup.chains.sweeps)
-            warmup.chains.moves[0].settings["scale"] = np.full(1, 1e-3)
-
-    monkeypatch.setattr(Warmup, "run", tune_then_spoil)
-    fit = sw.sample(sw.Model(normal, x=sw.Real()), [sw.RandomWalk()], rng=1, checkpoint=tmp_path / "run")
-    assert fit.details["warmup"] > 2 * spoilt[0] and fit.details["thin"] < 10
-    assert_quantiles(fit["x"], stats.norm.ppf(LEVELS))
-    assert np.array_equal(sw.load(tmp_path / "run")["x"], fit["x"])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,52 @@
+"""Starts at the peak of each branch of a mixture, which may be too narrow for any random start to find."""
+
+import numpy as np
+
+from sievewalk.graph import Array, Node, arrays, ops, variable
+from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.rewrite import rebuild
+from sievewalk.inference.modes import MOST_MODES
+from sievewalk.numerics.lbfgs import climb
+from sievewalk.runtime.evaluator import Evaluator
+from sievewalk.target.survey import Mode
+from sievewalk.target.target import Target, smooth_part
+
+_FAVOUR = 1e6  # in nats: enough to outweigh the other branches, and to leave ten digits
+
+
+def _branches(target: Target) -> list[Node]:
+    """The logs of the densities that are added to make one number. A mixture for each row has too many."""
+    found: dict[Node, None] = {}
+    own = set(ancestry([each.value for each in target.constrained.values()]))
+    for node in ancestry([target.density]):
+        if node.size == 1 and node not in own:
+            if node.op == "logaddexp":
+                found |= dict.fromkeys(
+                    arg for arg in node.args if arg.op != "logaddexp" and not arg.is_constant
+                )
+            elif node.op == "where" and node.detail == "cancels" and (peak := node.args[1]).op == "reduce":
+                found[peak.args[0]] = None
+    return list(found) if sum(each.size for each in found) <= MOST_MODES else []
+
+
+def branch_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
+    """Climbs from the mode with each branch favoured in turn. Its number goes along as a coordinate that stays put."""
+    target, count = evaluator.target, 0
+    if not evaluator.has_gradient or not (branches := _branches(target)):
+        return np.zeros((0, target.size))
+    favoured, density, new = variable(()), smooth_part(target.factors), dict[Node, Node]()
+    for node in ancestry([density]):
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if node in branches:
+            numbers, count = count + np.arange(node.size).reshape(node.shape), count + node.size
+            new[node] = new[node] + ops.where(ops.equal(favoured, numbers), _FAVOUR, 0.0)
+    slopes = arrays.flatten([*gradient(new[density], list(target.free.values())), 0.0])
+    program = evaluator.compile([new[density], slopes], favoured)
+
+    def objective(points: Array, widths: Array) -> tuple[Array, Array]:
+        heights, gradients = evaluator.run(program, points)
+        return np.where(np.isfinite(heights), heights, -np.inf), np.nan_to_num(gradients, posinf=0, neginf=0)
+
+    starts = np.column_stack([np.tile(mode.centre, (count, 1)), np.arange(count)])
+    return climb(objective, starts, np.append(mode.widths, 0), np.append(reach, np.inf)).points[-1, :, :-1]
