@@ -107,7 +107,7 @@ def parse():
     which.add_argument("--held-out", action="store_true", help="only the targets that are held out")
     which.add_argument("--all", action="store_true", help="those and the rest")
     parser.add_argument("--kind", choices=KINDS)
-    parser.add_argument("--steps", help="steps to name, such as HMC or Enumerate,HMC")
+    parser.add_argument("--steps", help="steps to name, such as HMC or Slice,HMC")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--max-time", type=float, default=60, help="seconds for each run")
     parser.add_argument("--json", type=Path, help="a file for every run and score")

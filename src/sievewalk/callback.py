@@ -72,7 +72,7 @@ class Caller:
             except Exception:
                 if not self._forgiving:
                     raise
-        for row in np.flatnonzero(values == np.inf):  # if rounding made it, the density is unknown
+        for row in np.flatnonzero(values == np.inf).tolist():  # if rounding made it, the density is unknown
             if self.left_range(*(batch[row] for batch in batches)):
                 values[row] = np.nan
         return values

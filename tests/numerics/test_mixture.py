@@ -9,7 +9,7 @@ from sievewalk.graph import constant, variable
 from sievewalk.graph.random import Stream
 from sievewalk.native.program import Program
 from sievewalk.numerics.ellipsoid import Ellipsoid
-from sievewalk.numerics.mixture import DEFENSIVE_SHARE, Mixture
+from sievewalk.numerics.mixture import Mixture
 from sievewalk.samplers.chain import Chain
 from sievewalk.samplers.independence import Independent, Jump, mixture_tuning
 from sievewalk.target.block import Block
@@ -36,7 +36,9 @@ def ts(mixture):
     """The weight, centre, shape matrix and degrees of freedom of each."""
     for weight, each in zip(mixture.weights, mixture.components, strict=True):
         factor = each.factor[0] if each.is_dense else np.diag(each.factor[0])
-        for share, degrees in zip((1 - DEFENSIVE_SHARE, DEFENSIVE_SHARE), mixture.both_degrees, strict=True):
+        for share, degrees in zip(
+            (1 - mixture.defensive_share, mixture.defensive_share), mixture.both_degrees, strict=True
+        ):
             yield weight * share, each.centre[0], factor @ factor.T, degrees
 
 

@@ -11,9 +11,10 @@ from sievewalk.adapt.base import Move
 from sievewalk.graph import constant
 from sievewalk.numerics.ellipsoid import Ellipsoid
 from sievewalk.numerics.mixture import Mixture
-from sievewalk.samplers.independence import Independent, Jump, mixture_tuning
+from sievewalk.samplers.independence import Independent, Jump, LocalWalk, OneCoordinate, mixture_tuning
 from sievewalk.samplers.metropolis import MetropolisHastings
 from sievewalk.samplers.random_walk import Walk
+from sievewalk.samplers.symmetry import Symmetry
 
 LAW = laws.islands
 
@@ -29,7 +30,9 @@ def move_with(*proposals, dense=True, count=3, room=3, share=0.5):
     return Move(MetropolisHastings(LAW.block(), *proposals), mixture_tuning(mixture, room) | walk)
 
 
-@pytest.mark.parametrize("proposal", [Independent(), Jump()], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "proposal", [Independent(), Jump(), LocalWalk(), OneCoordinate()], ids=lambda each: each.name
+)
 @pytest.mark.parametrize(("dense", "count", "room"), [(True, 3, 3), (False, 3, 8), (True, 2, 8)])
 def test_unequal_components(proposal, dense, count, room):
     assert_invariant(LAW, [move_with(proposal, dense=dense, count=count, room=room)])
@@ -39,7 +42,7 @@ def test_a_single_component_that_changes_sides():
     assert_invariant(LAW, [move_with(Independent(), count=1, room=8)])
 
 
-@pytest.mark.parametrize("kind", [Independent, Jump])
+@pytest.mark.parametrize("kind", [Independent, Jump, OneCoordinate])
 def test_the_test_sees_a_missing_hastings_term(kind):
     class Careless(kind):
         def propose(self, *given):
@@ -68,3 +71,9 @@ def test_each_of_several_proposals_gets_its_share_and_acts_as_it_does_alone(prop
         share = 0.6 / (len(proposals) - 1) if number else 0.4
         assert info[f"tried {each.name}"] == pytest.approx(share, abs=0.005)
         assert info[f"accepted {each.name}"] == pytest.approx(share * rates_alone[each.name], abs=0.015)
+
+
+def test_swaps_of_signs_or_labels_need_not_be_symmetries_of_the_law():
+    maps = np.array([[2, 1, 3], [-1, -2, -3], [1, -3, -2]])
+    law = laws.normal
+    assert_invariant(law, [Move(MetropolisHastings(law.block(), Symmetry(maps)), {})], moved=0.05)

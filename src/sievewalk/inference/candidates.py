@@ -17,6 +17,7 @@ from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.numerics.sparse import Band
 from sievewalk.samplers.independence import Independent, mixture_tuning
 from sievewalk.samplers.metropolis import MetropolisHastings
+from sievewalk.samplers.symmetry import Symmetry
 from sievewalk.samplers.tailored import CrankNicolson, Tailored
 from sievewalk.steps.hamiltonian import hamiltonian_move
 from sievewalk.steps.independence import WIDEST_MIXTURE, fitted_move
@@ -41,7 +42,10 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
 
     def jumps() -> list[Move]:
         """Only a proposal that knows all the modes gets their weights right. Integers are part of a mode."""
-        return [fitted_move(everything, survey, alone=False)] if survey.needs_jumps else []
+        moves = [fitted_move(everything, survey, alone=False)] if survey.needs_jumps else []
+        if moves and survey.symmetries is not None and len(survey.symmetries):
+            moves.append(Move(MetropolisHastings(everything, Symmetry(survey.symmetries)), {}))
+        return moves
 
     def non_centred(among: Array) -> list[Move]:
         return [slice_move(block, survey) for block in hierarchy.non_centred(survey.modes[0].centre, among)]

@@ -31,7 +31,7 @@ class Drawing:
     def __init__(
         self, chains: Chains, survey: Survey, thin: int, details: Mapping[str, str | int | float]
     ) -> None:
-        self.survey = survey
+        self.survey, self._visits = survey, np.zeros(len(survey.modes))
         self.chains, self.thin, self.details = chains, thin, {**details, "warmup": chains.sweeps}
         self._first_sweep, self.count = chains.sweeps, 0
         self._supports = {name: chains.run.target.supports[name] for name in chains.run.keep}
@@ -60,6 +60,7 @@ class Drawing:
         records = {name: each[:, start:count] for name, each in self._arrays.items()}
         for done in self.chains.advance(records, self.thin):
             self.count = start + done
+        np.add.at(self._visits, nearest_mode(self.survey.modes, self.chains.points)[0], 1)
 
     @property
     def sweeps(self) -> int:
@@ -139,6 +140,14 @@ class Drawing:
         yield from filter(
             None, (move.sampler.doubt(own) for move, own in zip(chains.moves, chains.info(), strict=True))
         )
+        masses = np.exp([mode.log_mass - self.survey.modes[0].log_mass for mode in self.survey.modes])
+        for mode, expected, seen in zip(
+            self.survey.modes, masses / masses.sum() * self._visits.sum(), self._visits, strict=True
+        ):
+            if (
+                mode.precision is not None and expected > 30 and not seen
+            ):  # only a Hessian gives a mass to trust
+                yield "no chain stayed in one of the modes that were found. Rule out all but one, as with a bound."
         if value := unvisited_value(chains.run.evaluator, chains.points, self.draws):
             yield (
                 f"no chain reached {value}, which may well have mass once the other parameters are fitted to "

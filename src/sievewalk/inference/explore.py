@@ -34,15 +34,18 @@ def explore(
     target, scatter = evaluator.target, Scatter(evaluator.target, rng)
     climber = Climber(evaluator, scatter)
     census = Census(climber, dense=target.size <= FEW_COORDINATES or not hierarchical)
-    census.add(_first_points(climber, scatter, given))
+    first = _first_points(climber, scatter, given)
+    with target.kernel.caller.forgiving():
+        census.add(first)
+        if not target.is_log_concave:
+            _search(census, scatter)
     if target.is_log_concave:
         survey = Survey(census.modes[:1], given, "The density is proved to have one mode.")
     else:
-        with target.kernel.caller.forgiving():
-            _search(census, scatter)
+        symmetries = _symmetries(census, scatter)
         # Where several modes were each reached only once, there are likely to be more like them.
         complete = len(census.modes) < MOST_MODES and census.hits.count(1) < 3
-        survey = Survey(census.modes, given, _account(census, complete=complete), complete)
+        survey = Survey(census.modes, given, _account(census, complete=complete), complete, symmetries)
     draws = None
     smooth = all(mode.precision is not None for mode in survey.modes)
     if approximate and survey.complete and (smooth or target.size <= FEW_COORDINATES / 5):
@@ -58,43 +61,63 @@ def explore(
 
 
 def _search(census: Census, scatter: Scatter) -> None:
-    climber, evaluator = census.climber, census.climber.evaluator
-    # The time of a call to Python is unknown, and may be long.
-    work = climber.work * (1 if evaluator.target.kernel.compiled else 10)
+    climber, evaluator, size = census.climber, census.climber.evaluator, scatter.target.size
+    compiled = scatter.target.kernel.compiled
+    work = climber.work * (1 if compiled else 10)  # the time of a call to Python is unknown, and may be long
     count = int(np.clip(_FIRST_WORK / work, _FEWEST_CLIMBS, _MOST_CLIMBS / 8))
-    most = np.clip(_MOST_WORK / work, 4 * count, _MOST_CLIMBS if work == climber.work else 16 * count)
-    group = int(np.clip(256 / evaluator.target.size, 1, 32 if work == climber.work else 8))
+    # In many dimensions, more random starts soon stop helping.
+    most = max(
+        4 * count, min(_MOST_WORK / work, _MOST_CLIMBS * min(1, 32 / size) if compiled else 16 * count)
+    )
+    group = int(np.clip(256 / size, 1, 32 if compiled else 8))  # of points screened for each start
     peaks = branch_peaks(evaluator, census.modes[0], climber.reach)
     if len(peaks := peaks[evaluator.values(peaks) > -np.inf]):
         census.add(peaks.repeat(2, axis=0))  # twice, as they are no matter of chance
     new = census.modes
-    while len(census.modes) < MOST_MODES and climber.can_climb:
+    while climber.can_climb and (count or new):
         starts = [_best_images(census, scatter, new, max(count, _FEWEST_CLIMBS))]
         if count:
             groups = scatter.widely(census.modes, count // 2, group)
-            heights = evaluator.values(groups.reshape(-1, groups.shape[2])).reshape(groups.shape[:2])
+            heights = evaluator.values(groups.reshape(-1, size)).reshape(groups.shape[:2])
             starts.append(groups[np.arange(len(groups)), heights.argmax(axis=1)])
             starts.append(scatter.widely(census.modes, count // 2, 1)[:, 0])
         points = _made_possible(evaluator, scatter, np.vstack(starts), census.modes[0].centre)
         new = census.add(points) if len(points) else []
-        rugged = census.singletons * _ODDS > sum(census.hits)
-        count = (
-            int(min(2 * census.climbs if rugged else count * bool(new), max(0, most - census.climbs)))
-            // 2
-            * 2
-        )
-        if not (count or new):
-            break
+        # Many modes of like mass are what noise looks like before the signal is found, so they earn a longer search.
+        crowded = len(census.modes) > _ODDS
+        rugged = crowded or census.singletons * _ODDS > sum(census.hits)
+        left = max(0, most * (4 if crowded and compiled else 1) - census.climbs)
+        count = int(min(min(2 * census.climbs, _MOST_CLIMBS) if rugged else count * bool(new), left)) // 2 * 2
+        new = new if len(census.modes) < MOST_MODES else []  # their images would find no room
 
 
 def _best_images(census: Census, scatter: Scatter, modes: list[Mode], count: int) -> Array:
     """The highest images of these modes that are not at known ones."""
     if not modes:
         return np.zeros((0, scatter.target.size))
-    images = np.vstack([scatter.images(mode.centre, 2 * count) for mode in modes])
+    images = scatter.rounded(np.vstack([scatter.images(mode.centre, 2 * count) for mode in modes]))
     images = images[nearest_mode(census.modes, images)[1] > 1]
     heights = census.climber.evaluator.values(images)
     return np.asarray(images[np.argsort(-heights, kind="stable")[: count // 8 + 4 * len(modes)]])
+
+
+def _symmetries(census: Census, scatter: Scatter) -> Array:
+    """Those that take the heaviest mode to another, as rows for `Symmetry`. Its images get its mass.
+
+    Climbs to mirror images need not stop at matching points, and their masses could then seem far apart.
+    """
+    evaluator, best, numbers = (
+        census.climber.evaluator,
+        census.modes[0],
+        np.arange(1.0, scatter.target.size + 1),
+    )
+    most = int(np.clip(2**20 / scatter.target.size, 8, 64))
+    images, maps = scatter.images(best.centre, most), scatter.images(numbers, most)
+    height, *heights = evaluator.values(np.vstack([best.centre, images]))
+    alike = np.flatnonzero(np.isclose(heights, height, 1e-9, 1e-6))
+    found = np.unique(maps[alike[census.add_images(images[alike])]], axis=0)
+    # The free coordinates of a simplex are mixed by a relabelling, and are left to the jumps.
+    return np.asarray(found[(np.sort(abs(found), axis=1) == numbers).all(axis=1)][:16])
 
 
 def _made_possible(evaluator: Evaluator, scatter: Scatter, points: Array, inside: Array) -> Array:
@@ -130,7 +153,10 @@ def _first_points(climber: Climber, scatter: Scatter, given: Array) -> Array:
         int(np.clip(2e7 / (scatter.target.work + size), 64, 4096)),
     )
     for attempt in range(9):
-        heights = evaluator.values(points)
+        with (
+            scatter.target.kernel.caller.forgiving()
+        ):  # if it raises everywhere, `_no_density` lets that through
+            heights = evaluator.values(points)
         if len(own) or np.isfinite(heights).any():
             best = np.argsort(-heights, kind="stable")[: min(few, np.isfinite(heights).sum())]
             return np.vstack([own, points[best]])

@@ -23,7 +23,10 @@ def covering_mixture(
     evaluator: Evaluator, mixture: Mixture, rng: np.random.Generator
 ) -> tuple[Mixture, Array] | None:
     """The fitted mixture, and draws from it that have been resampled by their weights."""
-    width, mixture = mixture.width, replace(mixture, defensive_share=0.03)  # as its tails are about to be checked
+    width, mixture = (
+        mixture.width,
+        replace(mixture, defensive_share=0.03),
+    )  # as its tails are about to be checked
     most = int(np.clip(_WORK_OF_A_ROUND / evaluator.target.work, 512 + 4 * width, 4096))
     for count in (256, most // 2, most, most):
         draws = mixture.draw(rng, count)

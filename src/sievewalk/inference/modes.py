@@ -4,7 +4,7 @@ The joint density of a hierarchy is highest down the neck of its funnel, where t
 (Zhang, Carpenter, Gelman and Vehtari 2022), a climb is represented by the point on its path that has most mass.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -197,6 +197,7 @@ class _Found:
     height: float
     rough_mass: float
     slack: float
+    peak: bool
     hits: int
 
 
@@ -227,7 +228,11 @@ class Census:
         climber, known, size = self.climber, self.modes, starts.shape[1]
         self.climbs += len(starts)
         guess = known[0].widths if known else np.ones(size)
-        starts, hits = self._unknown(climber.climb(starts, guess)) if known else (starts, [1] * len(starts))
+        hits = [1] * len(starts)
+        if known:  # a third climb in unit widths, as those of a poor mode would slow them all
+            starts, hits = self._unknown(
+                climber.climb(starts, np.where(np.arange(len(starts))[:, None] % 3 == 2, 1, guess))
+            )
         if not len(starts):
             return []
         ends, widths = climber.settle(starts, guess)
@@ -239,15 +244,34 @@ class Census:
                 - 2 * NEGLIGIBLE_LOG_MASS
                 - size
             )
-            if len(self._found) < MOST_MODES and masses[at] >= least:
+            if len(self._found) == MOST_MODES:  # it must displace one
+                least = min(each.rough_mass for each in self._found) + 1
+            if masses[at] >= least:
                 new += self._enter(Ends(*(each[[at]] for each in ends)), widths[at], masses[at], hits[at])
         return [mode for mode in self.modes if any(mode is each for each in new)]
 
-    def _joins(self, ends: Ends) -> Array:
+    def add_images(self, images: Array) -> Array:
+        """Enters points that mirror the heaviest mode, each with its mass. Returns which are in another mode."""
+        best, count = self._found[0], len(images)
+        ends = Ends(images, np.full(count, best.height), np.full(count, True))  # as any valley may part them
+        apart = self._joins(ends, [best]) < 0
+        for at in np.flatnonzero(apart):
+            joined = self._joins(Ends(*(each[[at]] for each in ends)), self._found)[0]
+            if joined >= 0 and self._found[joined].mode.log_mass > best.mode.log_mass - 0.1:
+                continue
+            if joined >= 0:
+                del self._found[joined]
+            widths = self.climber.widths(images[[at]], best.mode.widths)[0]
+            mode = self.climber.describe(images[at], best.height, widths, dense=self.dense)
+            self._found.insert(1, replace(best, mode=replace(mode, log_mass=best.mode.log_mass)))
+        del self._found[MOST_MODES:]
+        return apart
+
+    def _joins(self, ends: Ends, found: list[_Found]) -> Array:
         """For each end, the number of the nearest mode if no valley lies between them, and otherwise -1."""
-        nearest, squares = nearest_mode(self.modes, ends.points)
-        apart, centres = np.flatnonzero(~(squares < 1)), np.array([mode.centre for mode in self.modes])
-        floors = np.minimum(ends.heights, np.array([each.height for each in self._found])[nearest])
+        nearest, squares = nearest_mode([each.mode for each in found], ends.points)
+        apart, centres = np.flatnonzero(~(squares < 1)), np.array([each.mode.centre for each in found])
+        floors = np.minimum(ends.heights, np.array([each.height for each in found])[nearest])
         # A straight line from a point that is no peak may cut the corner of a curved ridge.
         floors -= 0.5 + ~ends.peak * (NEGLIGIBLE_LOG_MASS + centres.shape[1] / 4)
         for share in (0.5, 0.25, 0.75, 0.1, 0.9, 0.02, 0.98):
@@ -258,7 +282,7 @@ class Census:
 
     def _unknown(self, ends: Ends) -> tuple[Array, list[int]]:
         """Counts the ends at known modes. Returns the highest distinct ones of the rest, with their hits."""
-        best, joined, highest = self._found[0], self._joins(ends), ends.heights.argmax()
+        best, joined, highest = self._found[0], self._joins(ends, self._found), ends.heights.argmax()
         if (
             joined[highest] >= 0
             and ends.heights[highest] > self._found[joined[highest]].height + ends.points.shape[1] / 2
@@ -271,7 +295,9 @@ class Census:
         lowest = best.height - NEGLIGIBLE_LOG_MASS - 15 * ends.points.shape[1]
         waiting = np.flatnonzero((joined < 0) & (ends.heights > lowest))
         waiting = waiting[np.argsort(-ends.heights[waiting], kind="stable")]
-        waiting = np.concatenate([waiting[~ends.peak[waiting]][:4], waiting[ends.peak[waiting]]])
+        waiting = np.concatenate(
+            [waiting[~ends.peak[waiting]][: 2 + len(ends.points) // 128], waiting[ends.peak[waiting]]]
+        )
         picks: list[int] = []
         hits = []
         while len(waiting) and len(picks) < min(MOST_MODES, 8 + len(ends.points) // 16):
@@ -284,20 +310,25 @@ class Census:
         return ends.points[picks], hits
 
     def _enter(self, end: Ends, widths: Array, mass: float, hits: int) -> list[Mode]:
-        """The mode, if it is new."""
-        if is_known := self._found and (joined := self._joins(end)[0]) >= 0:
-            self._found[joined].hits += hits
-            if mass < self._found[joined].rough_mass + 1:
+        """The mode, if it is news: a new peak, or a new best."""
+        known = self._found[at] if self._found and (at := self._joins(end, self._found)[0]) >= 0 else None
+        if known:
+            known.hits += hits
+            if mass < known.rough_mass + 1 and end.heights[0] < known.height + 1:
                 return []
-            hits = self._found.pop(joined).hits
         mode = self.climber.describe(end.points[0], end.heights[0], widths, dense=self.dense)
+        if known:
+            if mode.log_mass < known.mode.log_mass:
+                return []
+            self._found, hits = [each for each in self._found if each is not known], known.hits
         # A point that is no peak is likely to be on its way down a funnel. Without a Hessian, the mass is noisy.
-        slack = NEGLIGIBLE_LOG_MASS / (1 if end.peak[0] else 2) + (mode.precision is None) * np.sqrt(
-            len(widths)
-        )
+        noise = (mode.precision is None) * np.sqrt(len(widths))
+        slack = NEGLIGIBLE_LOG_MASS + noise if end.peak[0] else max(NEGLIGIBLE_LOG_MASS / 2, noise)
         ranked = sorted(
-            [*self._found, _Found(mode, end.heights[0], mass, slack, hits)],
+            [*self._found, _Found(mode, end.heights[0], mass, slack, end.peak[0], hits)],
             key=lambda each: -each.mode.log_mass,
         )
-        self._found = [each for each in ranked if each.mode.log_mass + each.slack >= ranked[0].mode.log_mass]
-        return [] if is_known else [mode]
+        self._found = [each for each in ranked if each.mode.log_mass + each.slack >= ranked[0].mode.log_mass][
+            :MOST_MODES
+        ]
+        return [mode] if not known and (end.peak[0] or ranked[0].mode is mode) else []

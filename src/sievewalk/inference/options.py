@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +45,7 @@ class Options:
         """The other options of `sample` are None by default."""
         if unknown := given.keys() - {"rng", *Options.__annotations__}:
             raise TypeError(f"sample has no option {min(unknown)}")
-        get = given.get
+        get: Callable[[str], Any] = given.get
         _require_kinds(model, get("executor"), get("checkpoint"))
         _require_positive("ess", ess)
         if get("max_time") is not None:
@@ -58,7 +58,9 @@ class Options:
             seed=_seed(get("rng")),
             any_seed=get("rng") is None,
             warmup=_count("warmup", get("warmup"), least=0),
-            **{name: _count(name, get(name)) for name in ("draws", "thin", "threads")},
+            draws=_count("draws", get("draws")),
+            thin=_count("thin", get("thin")),
+            threads=_count("threads", get("threads")),
             **{name: get(name) for name in ("init", "max_time", "executor", "checkpoint", "progress")},
         )
 

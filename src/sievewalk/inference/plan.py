@@ -1,10 +1,12 @@
-"""Gives every parameter a move. Where there is a choice, it is made by successive halving: Jamieson and Talwalkar (2016).
+"""Gives every parameter a move, and makes any choice by successive halving: Jamieson and Talwalkar (2016).
 
-Candidates are ranked by their effective draws for their work. Each may spend half as much as the one above it,
-compilation included, so that all the losers together cost at most half as much again as the winner.
+Candidates are ranked by their effective draws for their work. The second may spend a quarter of what a run with the
+leader would cost, compilation included, and each further one half as much. So the losers add at most a half.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from sievewalk.adapt.base import Move
 from sievewalk.errors import ModelError
@@ -44,41 +46,48 @@ def assign(target: Target, steps: Sequence[Step]) -> tuple[list[tuple[Step, Arra
 def race(run: Run, survey: Survey, candidates: Iterator[list[Move]]) -> list[Warmup]:
     """Those that were tried, the best first. That one is warm."""
     compiling = _COMPILING + _COMPILING_A_NODE * len(ancestry([run.target.density]))
-    trials, entrant = [Warmup(Chains(run, next(candidates), survey.starts), survey)], None
-    trials[0].spent = compiling
+    trials, entrant = [Warmup(Chains(run, next(candidates), survey.starts), survey, compiling)], None
     while True:
         trials.sort(key=lambda trial: -trial.efficiency)
         leader, *others = trials
-        # Until it settles, nothing is known of the leader's whole cost but that it is several times that so far.
-        whole = leader.spent + (
-            _USUAL_ESS / leader.efficiency if leader.settled and leader.efficiency else leader.spent
-        )
-        untrusted = leader.finished and not (leader.settled and leader.efficiency)
-        shares = [float("inf") if untrusted else whole / 2 ** (rank + 2) for rank in range(len(trials))]
-        due = [
+        *allowances, for_entrant = (_expected_cost(leader) / 2 ** (rank + 2) for rank in range(len(trials)))
+        promising = (
             trial
-            for trial, share in zip(others, shares, strict=False)
+            for trial, allowance in zip(others, allowances, strict=True)
             if not trial.finished
-            and trial.best_case > leader.efficiency
-            and trial.spent + trial.next_length * trial.chains.work / 2 < share
-        ]
-        if due:
-            due[0].extend()
-        elif compiling < shares[-1] and (entrant := entrant or next(candidates, None)):
-            work = sum(move.work for move in entrant)
-            if 2 * work * leader.efficiency > 1:  # it would lose even if every other sweep gave a fresh draw
-                entrant = None
-                continue
-            if compiling + FIRST_WINDOW * len(survey.starts) * work > shares[-1]:
-                if leader.finished:
-                    return trials
-                leader.extend()
-                continue
+            and trial.hoped_efficiency > leader.efficiency
+            and trial.spent + trial.next_length * trial.chains.work / 2 < allowance
+        )
+        if trial := next(promising, None):
+            trial.extend()
+            continue
+        if compiling < for_entrant:
+            # One that would lose even if every other sweep gave a fresh draw is passed over.
+            entrant = next(
+                (
+                    each
+                    for each in chain([entrant] * bool(entrant), candidates)
+                    if each and 2 * _work(each) * leader.efficiency < 1
+                ),
+                None,
+            )
+        if entrant and compiling + FIRST_WINDOW * len(survey.starts) * _work(entrant) < for_entrant:
             # It takes over where the leader has got to, or it might win by never finding what that one struggles with.
-            trials.append(trial := Warmup(Chains(run, entrant, leader.chains.points), survey))
-            trial.spent, trial.latest, entrant = compiling, leader.latest if leader.settled else None, None
+            trials.append(trial := Warmup(Chains(run, entrant, leader.chains.points), survey, compiling))
+            trial.latest, entrant = leader.latest if leader.settled else None, None
             trial.extend()
         elif leader.finished:
             return trials
         else:
             leader.extend()
+
+
+def _work(moves: list[Move]) -> float:
+    return sum(move.work for move in moves)
+
+
+def _expected_cost(trial: Warmup) -> float:
+    """Of a whole run. Until it settles, all that is known is that this is well above its cost so far."""
+    if trial.settled and trial.efficiency:
+        return trial.spent + _USUAL_ESS / trial.efficiency
+    return math.inf if trial.finished else 2 * trial.spent

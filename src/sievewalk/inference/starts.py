@@ -121,7 +121,7 @@ class Scatter:
             itertools.islice(each, most)
             for each in (self._relabelled(point), self._negated(point), _swapped(point))
         ]
-        return self.rounded(np.array(list(itertools.chain(*found))))
+        return np.array(list(itertools.chain(*found)))
 
     def _slices(self) -> Iterator[tuple[int, list[Array]]]:
         """For each short length, the coordinates of each parameter that has such an axis, with that axis first."""

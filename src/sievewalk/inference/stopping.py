@@ -9,7 +9,8 @@ from sievewalk.results.entries import flatten
 from sievewalk.results.screening import least_ess, suspicion
 
 _SUSPECTS = 4  # the entries that are measured
-# The budget. Cheap sweeps get the least work, about a second's. Dear ones get more, until work times sweeps reaches this.
+# The budget. Cheap sweeps get the first work, about a second's. Dear ones get more: until work times sweeps
+# reaches the second.
 _LEAST_WORK, _WORK_BY_SWEEPS = 5e10, 1e16
 
 

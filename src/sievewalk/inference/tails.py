@@ -41,26 +41,26 @@ def require_proper(evaluator: Evaluator, point: Array, blocks: list[NonCentred],
 def _probe(evaluator: Evaluator, point: Array, numbers: Array, heights_at: _Heights | None) -> None:
     target = evaluator.target
     for name in target.names_of(numbers):
-        if isinstance(support := target.supports[name], Box):
-            own = target.numbers[name].ravel()
-            entries = np.flatnonzero(np.isin(own, numbers))
-            count = min(len(entries), _MOST_ENTRIES, 1 + 2**17 // target.size)
-            entries = entries[np.linspace(0, len(entries) - 1, count).astype(int)]
+        support, own = target.supports[name], target.numbers[name].ravel()
+        entries = np.flatnonzero(np.isin(own, numbers))
+        count = min(len(entries), _MOST_ENTRIES, 1 + 2**17 // target.size)
+        entries = entries[np.linspace(0, len(entries) - 1, count).astype(int)]
+        box: Box = Positive(count)
+        # The free coordinates of an ordering, a simplex or a matrix are logs, as is a scale that may be negative.
+        is_log = not isinstance(support, Box) or (heights_at is not None and np.isinf(support.extent).all())
+        if isinstance(support, Box) and not is_log:
             box = (Integer if support.dtype is int else Interval)(
                 support.low.flat[entries], support.high.flat[entries]
             )
-            is_log = (
-                heights_at is not None and np.isinf(support.extent).all()
-            )  # of a scale, as the user wrote it
-            for entry, end in _level_ends(
-                evaluator, point, own[entries], Positive(count) if is_log else box, heights_at
-            ):
-                end = np.log(end) if is_log else end
+        for entry, end in _level_ends(evaluator, point, own[entries], box, heights_at):
+            label, where = name, "the edge of its support"
+            if isinstance(support, Box):
                 label = entry_name(name, np.empty((0, 0, *support.shape)), {}, entries[entry])
-                raise ImproperError(
-                    f"{label} has no finite integral, or has mass beyond double precision: the density levels "
-                    f"off as {name} goes to {end:g}. Give {name} a proper prior or narrower bounds."
-                )
+                where = f"{np.log(end) if is_log else end:g}"
+            raise ImproperError(
+                f"{label} has no finite integral, or has mass beyond double precision: the density levels "
+                f"off as {name} goes to {where}. Give {name} a proper prior or narrower bounds."
+            )
 
 
 def _non_centred_heights(block: NonCentred) -> _Heights:
@@ -177,8 +177,13 @@ def _at_the_end(support: Support, free: Array) -> Array:
         extreme = abs(values) > FARTHEST
         for bound in (support.low, support.high):
             extreme |= abs(values - bound) < np.maximum(1e-290, 64 * np.spacing(abs(bound)))
-    else:  # the other supports have logs and linear coordinates, which are the same to the ends of the doubles
-        extreme = abs(free) > (LARGEST_INTEGER / 64 if isinstance(support, Integer) else FARTHEST)
+    elif isinstance(support, Integer):
+        extreme = abs(free) > LARGEST_INTEGER / 64
+    else:
+        extreme = abs(free).max(axis=1) > np.log(FARTHEST)
+        for row in np.flatnonzero(extreme):
+            sizes = abs(support.constrain(constant(free[row])).value.value)
+            extreme[row] = ((sizes > FARTHEST) | ((sizes > 0) & (sizes < 1e-290))).any()
     return np.asarray(extreme.reshape(len(free), -1).any(axis=1))
 
 

@@ -26,32 +26,33 @@ _SETTLED_ESS = 20
 class Warmup:
     """Chains being tuned, and how well they mixed in the latest window."""
 
-    def __init__(self, chains: Chains, survey: Survey) -> None:
+    def __init__(self, chains: Chains, survey: Survey, spent: float = 0.0) -> None:
         self.chains, self.survey = chains, survey
         self.latest: Window | None = None
         self._suspects: Array | None = None
-        self.length, self.ess, self.spent, self.efficiency = 0, 0.0, 0.0, 0.0
+        self.length, self.ess, self.spent, self.efficiency = 0, 0.0, spent, 0.0
         self._progress, self._resolved = Progress(chains.count, patience=0.25), True
         # Cheap sweeps get a longer first window, as Python's share of a short one would be most of its time.
         cheap = 1e8 // chains.work if chains.run.target.kernel.compiled else 0
         self.next_length = int(np.clip(cheap, FIRST_WINDOW, 16 * FIRST_WINDOW))
-        self._windows_due = 2 if any(move.adapters for move in chains.moves) else 1
+        self._adapts, self._windows, self._earlier_ess = any(move.adapters for move in chains.moves), 0, 0.0
 
     @property
     def settled(self) -> bool:
-        return self._windows_due <= 0 and self.ess >= _SETTLED_ESS * max(self.chains.count, 10)
+        """The tuning must also have been learnt from chains that had begun to mix."""
+        enough = _SETTLED_ESS * max(self.chains.count, 10)
+        return self.ess >= enough and (not self._adapts or self._earlier_ess >= enough / 3)
 
     @property
     def finished(self) -> bool:
         return self.settled or self._progress.has_stalled
 
     @property
-    def best_case(self) -> float:
-        """The efficiency that more tuning might bring it to."""
-        if self._windows_due > -2 and not self.settled:
-            return 1 / (self.chains.work / self.chains.count)
-        assert self.latest
-        return (1.3 if self.settled else 3) * self.ess / self.latest.work
+    def hoped_efficiency(self) -> float:
+        """What more tuning might bring: in its first windows a fresh draw each sweep, and later a threefold gain."""
+        if self._windows < 4 or self.latest is None:
+            return self.chains.count / self.chains.work
+        return 3 * self.ess / self.latest.work
 
     @property
     def sweeps_a_draw(self) -> float:
@@ -65,7 +66,11 @@ class Warmup:
             assert self.latest
             move.after_window(self.latest)
         self.length = length or self.next_length
-        self.next_length, self._windows_due = math.ceil(_GROWTH * self.length), self._windows_due - 1
+        self.next_length, self._windows, self._earlier_ess = (
+            math.ceil(_GROWTH * self.length),
+            self._windows + 1,
+            self.ess,
+        )
         draws, doubted = self._run(self.length)
         # On its way in from a far start, a chain may touch a bound and come back. The kept draws are checked again.
         with contextlib.suppress(ConvergenceError):
@@ -99,8 +104,9 @@ class Warmup:
         chains, size = self.chains, self.chains.run.target.size
         thin = math.ceil(sweeps / np.clip(2**22 // (chains.count * size), FIRST_WINDOW, 512))
         draws = np.empty((chains.count, sweeps // thin, size))
-        adapts = any(move.adapters for move in chains.moves)
-        rounds = int(np.clip(sweeps * chains.count // 32, 1, min(_ROUNDS, draws.shape[1]) if adapts else 1))
+        rounds = int(
+            np.clip(sweeps * chains.count // 32, 1, min(_ROUNDS, draws.shape[1]) if self._adapts else 1)
+        )
         if sweeps % thin:
             list(chains.advance({FREE: draws[:, :1]}, sweeps % thin))
         doubts = 0

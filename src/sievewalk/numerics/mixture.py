@@ -46,7 +46,8 @@ class Mixture:
     def weights(self) -> Array:
         """No component is starved, so that a mode whose mass was misjudged is still visited."""
         return np.asarray(
-            (1 - self.defensive_share) * self.masses / self.masses.sum() + self.defensive_share / len(self.masses)
+            (1 - self.defensive_share) * self.masses / self.masses.sum()
+            + self.defensive_share / len(self.masses)
         )
 
     @property
@@ -82,7 +83,7 @@ class Mixture:
         for number, each in enumerate(self.components):
             own, factor = draws[chosen == number], each.factor[0]
             draws[chosen == number] = each.centre + (own @ factor.T if each.is_dense else own * factor)
-        return draws[:, None]
+        return np.asarray(draws[:, None])
 
     def refit(self, draws: Array, most: int) -> "Mixture":
         """With up to `most` components, as far as the distinct draws can support them."""
@@ -119,7 +120,9 @@ class Mixture:
         shares = np.exp(logs - np.logaddexp.reduce(logs))
         # Tails stay heavier than they seem: the more so with few draws, and for the pieces of a mode, which must
         # also cover its ends.
-        most = 2 + 1.5 * self.width + (len(self.components) == self.modes) * (4 + self.width) * len(draws) / 500
+        most = (
+            2 + 1.5 * self.width + (len(self.components) == self.modes) * (4 + self.width) * len(draws) / 500
+        )
         nearest = np.take_along_axis(distances, shares.argmax(axis=0)[None], 0)[0]
         degrees = _fitted_degrees(nearest, self.width, most)
         weights = shares * (degrees + self.width) / (degrees + distances)

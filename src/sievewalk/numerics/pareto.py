@@ -1,4 +1,4 @@
-"""The tail of importance weights: Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance sampling"."""
+"""The tail of importance weights: Vehtari, Simpson, Gelman, Yao and Gabry (2024)."""
 
 import numpy as np
 

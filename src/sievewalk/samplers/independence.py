@@ -27,7 +27,11 @@ def mixture_tuning(mixture: Mixture, room: int) -> dict[str, Array]:
         "log heights": mixture.log_heights,
     }
     padded = {name: np.resize(table, (1, room, *table.shape[1:])) for name, table in tables.items()}
-    numbers = {"degrees": mixture.both_degrees, "components": len(shapes), "defensive share": mixture.defensive_share}
+    numbers = {
+        "degrees": mixture.both_degrees,
+        "components": len(shapes),
+        "defensive share": mixture.defensive_share,
+    }
     return padded | {name: np.array([each], float) for name, each in numbers.items()}
 
 
@@ -90,7 +94,9 @@ class Independent(Proposal):
     def propose(self, chain: Chain, block: Block, tuning: Nodes) -> tuple[Node, Node]:
         stream, mixture = chain.stream, _Components(tuning)
         back, white, _ = mixture.locate(block.read(chain.position)[0])
-        degrees = ops.where(stream.uniform() < tuning["defensive share"][0], mixture.degrees[1], mixture.degrees[0])
+        degrees = ops.where(
+            stream.uniform() < tuning["defensive share"][0], mixture.degrees[1], mixture.degrees[0]
+        )
         normal, length = stream.normal(white.shape), ops.sqrt(degrees / variates.chi_square(stream, degrees))
         mirrored = (mixture.count < 2) & (arrays.total(white * normal) > 0)
         new = mixture.place(ops.where(mirrored, -length, length) * normal, stream.uniform())

@@ -137,11 +137,11 @@ class Block:
             elif (owners == NONE).any():
                 owned = np.broadcast_to(owners, entries.shape) != NONE
                 entries, owners = entries[owned], np.broadcast_to(owners, entries.shape)[owned]
-            factor = factor.multiplier if owners.ndim else 1.0
+            multiplier = factor.multiplier if owners.ndim else 1.0
             if entries.size <= _SMALL_TERM:
-                small.append((factor * entries, broadcast(owners, entries.shape)))
+                small.append((multiplier * entries, broadcast(owners, entries.shape)))
             else:
-                total = total + factor * arrays.scatter_add(entries, [owners], total.shape)
+                total = total + multiplier * arrays.scatter_add(entries, [owners], total.shape)
         if small:
             entries, units = (arrays.flatten(each) for each in zip(*small, strict=True))
             total = total + arrays.scatter_add(entries, [units], total.shape)

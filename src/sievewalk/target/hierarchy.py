@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from sievewalk.graph import Array
-from sievewalk.graph.passes.dependence import Reach, reaches
+from sievewalk.graph.passes.dependence import Reach
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.graph.values import evaluate
 from sievewalk.numerics.sparse import WIDEST_UNROLLED, Algebra, Band, Rows
@@ -105,11 +105,13 @@ class Hierarchy:
                 )
             except NotDifferentiableError:
                 continue
-            (reach,) = reaches(
-                [normal.log_volume], {target.free[name]: each for name, each in target.numbers.items()}
+            # A location does not change the group's volume, and a metric can follow it unaided.
+            some, point = hyperparameters[: 2 * _MOST_SCALES], np.sin(np.arange(target.size)) / 10
+            base, *moved = (
+                evaluate([normal.log_volume], target.given(point + 0.1 * target.mask(at)))[0]
+                for at in [some[:0], *some]
             )
-            scales = np.intersect1d(hyperparameters, reach.numbers())
-            if 0 < len(scales) <= _MOST_SCALES and not np.isin(members, reach.numbers()).any():
+            if 0 < len(scales := some[~np.isclose(moved, base)]) <= _MOST_SCALES:
                 blocks.append(NonCentred(scales, [normal], in_turn=True))
         return blocks
 

@@ -127,7 +127,10 @@ class PriorNormal(NormalApproximation):
         slope, bend = derivatives(-tie, algebra.join(origin))
         # At a kink, as of a Laplace prior, the slope gives the scale.
         factor = algebra.cholesky(
-            [[*row[:-1], row[-1] + each * each] for row, each in zip(bend, slope, strict=True)]
+            [
+                [*row[:-1], ops.where(row[-1] > 0, row[-1], each * each)]
+                for row, each in zip(bend, slope, strict=True)
+            ]
         )
         super().__init__(block, algebra, origin, factor, [constant(0.0)] * block.width)
 

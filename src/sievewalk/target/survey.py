@@ -46,6 +46,7 @@ class Survey:
     starts: Array
     account: str = ""
     complete: bool = True
+    symmetries: Array | None = None  # changes of sign and of labels that lead from one mode to another
     approximation: Mixture | None = None
 
     @property
