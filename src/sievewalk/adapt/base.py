@@ -33,6 +33,10 @@ class Adapter:
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         return {}
 
+    def finish(self, tuning: Tuning) -> Tuning:
+        """Called once. If it changes anything, one more window follows, in which only step sizes adapt."""
+        return {}
+
 
 class Move:
     def __init__(self, sampler: Sampler, tuning: dict[str, Any], *adapters: Adapter) -> None:
@@ -48,6 +52,12 @@ class Move:
     def after_window(self, window: Window) -> None:
         for adapter in self.adapters:
             self.tuning |= adapter.after_window(self.tuning, window)
+
+    def finish(self) -> bool:
+        changes = [adapter.finish(self.tuning) for adapter in self.adapters]
+        for each in changes:
+            self.tuning |= each
+        return any(changes)
 
     @property
     def work(self) -> float:

@@ -15,6 +15,7 @@ class Covariance(Adapter):
     """A walk's "factor" follows the covariance of the draws: Haario, Saksman and Tamminen (2001).
 
     `scale` takes free coordinates to those of the walk. If the step size is tuned, the steps keep their volume.
+    A `temporary` one goes back to the first shape, which may suit the mode but not the way there.
     """
 
     def __init__(
@@ -23,13 +24,21 @@ class Covariance(Adapter):
         shape: Ellipsoid,
         *,
         keeps_volume: bool,
+        temporary: bool = False,
         scale: Callable[[Array], Array] | None = None,
     ) -> None:
+        self.final = shape if temporary else None
         self.block, self.shape, self.keeps_volume, self.scale = block, shape, keeps_volume, scale
 
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         own = self.scale(self.block.among(window.draws)) if self.scale else self.block.among(window.residuals)
-        old, self.shape = self.shape, self.shape.refit(own - own.mean(axis=0) + self.shape.centre)
+        return self._reshape(tuning, self.shape.refit(own - own.mean(axis=0) + self.shape.centre))
+
+    def finish(self, tuning: Tuning) -> Tuning:
+        return {} if self.final is None else self._reshape(tuning, self.final)
+
+    def _reshape(self, tuning: Tuning, shape: Ellipsoid) -> Tuning:
+        old, self.shape = self.shape, shape
         growth = np.exp(self.shape.log_size - old.log_size) if self.keeps_volume else 1
         return {"factor": self.shape.factor, "step size": tuning["step size"] / growth}
 

@@ -270,14 +270,34 @@ class Census:
     def _joins(self, ends: Ends, found: list[_Found]) -> Array:
         """For each end, the number of the nearest mode if no valley lies between them, and otherwise -1."""
         nearest, squares = nearest_mode([each.mode for each in found], ends.points)
-        apart, centres = np.flatnonzero(~(squares < 1)), np.array([each.mode.centre for each in found])
-        floors = np.minimum(ends.heights, np.array([each.height for each in found])[nearest])
+        centres, tops = (
+            np.array(each)[nearest]
+            for each in zip(*((each.mode.centre, each.height) for each in found), strict=True)
+        )
         # A straight line from a point that is no peak may cut the corner of a curved ridge.
-        floors -= 0.5 + ~ends.peak * (NEGLIGIBLE_LOG_MASS + centres.shape[1] / 4)
-        for share in (0.5, 0.25, 0.75, 0.1, 0.9, 0.02, 0.98):
-            between = share * centres[nearest[apart]] + (1 - share) * ends.points[apart]
-            valley = self.climber.evaluator.values(between) < floors[apart]
-            nearest[apart[valley]], apart = -1, apart[~valley]
+        floors = (
+            np.minimum(ends.heights, tops) - 0.5 - ~ends.peak * (NEGLIGIBLE_LOG_MASS + centres.shape[1] / 4)
+        )
+
+        def crosses_valley(rows: Array, start: Array, end: Array) -> Array:
+            crossed = np.zeros(len(rows), bool)
+            for share in (0.5, 0.25, 0.75, 0.1, 0.9, 0.02, 0.98):
+                some = rows[~crossed]
+                crossed[~crossed] = (
+                    self.climber.evaluator.values(start[some] + share * (end[some] - start[some]))
+                    < floors[some]
+                )
+            return crossed
+
+        apart = np.flatnonzero(~(squares < 1))
+        apart = apart[crosses_valley(apart, ends.points, centres)]
+        # The way out of a funnel's neck is to widen it first: the scales of the lower point, and then the rest.
+        corners = np.where(
+            (ends.heights < tops)[:, None] == np.isinf(self.climber.reach), centres, ends.points
+        )
+        bent = apart[~ends.peak[apart]]
+        joined = ~(crosses_valley(bent, ends.points, corners) | crosses_valley(bent, corners, centres))
+        nearest[np.setdiff1d(apart, bent[joined])] = -1
         return nearest
 
     def _unknown(self, ends: Ends) -> tuple[Array, list[int]]:

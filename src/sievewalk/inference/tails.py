@@ -33,12 +33,21 @@ _Heights = Callable[
 @np.errstate(all="ignore")
 def require_proper(evaluator: Evaluator, point: Array, blocks: list[NonCentred], numbers: Array) -> None:
     """Probe these axes through the point, and the scales of the `blocks` with their groups non-centred."""
-    _probe(evaluator, point, numbers, None)
+    found = list(_probe(evaluator, point, numbers, None))
     for block in blocks:
-        _probe(evaluator, point, block.numbers.ravel(), _non_centred_heights(block))
+        found += _probe(evaluator, point, block.numbers.ravel(), _non_centred_heights(block))
+    if found:
+        _, name, label, where = max(found, key=lambda each: each[0])  # the evidence that reaches farthest
+        raise ImproperError(
+            f"{label} has no finite integral, or has mass beyond double precision: the density levels "
+            f"off as {name} goes to {where}. Give {name} a proper prior or narrower bounds."
+        )
 
 
-def _probe(evaluator: Evaluator, point: Array, numbers: Array, heights_at: _Heights | None) -> None:
+def _probe(
+    evaluator: Evaluator, point: Array, numbers: Array, heights_at: _Heights | None
+) -> Iterator[tuple[int, str, str, str]]:
+    """For each level end, the decades that were followed, and in words the parameter, its entry and the end."""
     target = evaluator.target
     for name in target.names_of(numbers):
         support, own = target.supports[name], target.numbers[name].ravel()
@@ -52,15 +61,12 @@ def _probe(evaluator: Evaluator, point: Array, numbers: Array, heights_at: _Heig
             box = (Integer if support.dtype is int else Interval)(
                 support.low.flat[entries], support.high.flat[entries]
             )
-        for entry, end in _level_ends(evaluator, point, own[entries], box, heights_at):
+        for entry, end, decade in _level_ends(evaluator, point, own[entries], box, heights_at):
             label, where = name, "the edge of its support"
             if isinstance(support, Box):
                 label = entry_name(name, np.empty((0, 0, *support.shape)), {}, entries[entry])
                 where = f"{np.log(end) if is_log else end:g}"
-            raise ImproperError(
-                f"{label} has no finite integral, or has mass beyond double precision: the density levels "
-                f"off as {name} goes to {where}. Give {name} a proper prior or narrower bounds."
-            )
+            yield decade, name, label, where
 
 
 def _non_centred_heights(block: NonCentred) -> _Heights:
@@ -115,7 +121,7 @@ def require_identified(evaluator: Evaluator, mode: Mode) -> None:
 
 def _level_ends(
     evaluator: Evaluator, point: Array, numbers: Array, box: Box, heights_at: _Heights | None
-) -> Iterator[tuple[int, float]]:
+) -> Iterator[tuple[int, float, int]]:
     """The entries and bounds towards which the mass in a decade does not fall, as far as doubles resolve it."""
     bounds, outward = np.array([box.low, box.high])[:, None], np.array([-1, 1])[:, None, None]
     ends, bounds = bounds, np.where(box.is_wide, outward * np.inf, bounds)
@@ -123,7 +129,10 @@ def _level_ends(
     places = constant(np.where(np.isinf(bounds), outward * distances, bounds - outward * distances))
     free = box.unconstrain(places)
     usable = box.contains(places).value & ~(distances < 1000 * np.spacing(abs(bounds)))
-    usable &= outward * (places.value - box.constrain(constant(point[numbers])).value.value) > 0
+    # A density also rises towards a peak, which may well lie as far out as 1e12.
+    usable &= (outward * (places.value - box.constrain(constant(point[numbers])).value.value) > 0) | (
+        _DECADES[:, None] > 20
+    )
     log_scales = (np.log(distances) - box.constrain(free).log_jacobian.value)[usable]
     sides, decades, entries = np.nonzero(usable)
     trials = np.tile(point, (len(sides), 1))
@@ -142,7 +151,7 @@ def _level_ends(
         # Bounds such as 1e40 only stand in for none. They make a plateau proper, but it may still hold all the mass.
         light = box.is_wide[entries[last[2]]] & (masses[2] + second * (np.log10(abs(end)) - decade) < 0)
         for at in np.flatnonzero(level & (decade >= 8) & ~light):
-            yield entries[last[2, at]], end[at]
+            yield entries[last[2, at]], end[at], decade[at]
 
 
 @np.errstate(all="ignore")

@@ -29,6 +29,7 @@ class Warmup:
     def __init__(self, chains: Chains, survey: Survey, spent: float = 0.0) -> None:
         self.chains, self.survey = chains, survey
         self.latest: Window | None = None
+        self._has_learnt = False
         self._suspects: Array | None = None
         self.length, self.ess, self.spent, self.efficiency = 0, 0.0, spent, 0.0
         self._progress, self._resolved = Progress(chains.count, patience=0.25), True
@@ -59,12 +60,17 @@ class Warmup:
         """The sweeps of all the chains for each effective draw, or zero if the window cannot tell."""
         return self.length / self.ess if self.settled and self._resolved else 0.0
 
+    def learn(self) -> None:
+        """From the latest window, unless that has been done."""
+        if self.latest and not self._has_learnt:
+            for move in self.chains.moves:
+                move.after_window(self.latest)
+        self._has_learnt = True
+
     def extend(self, length: int | None = None) -> None:
-        """Learn from the latest window, and run another. So the last one shows how the final tuning does."""
-        chains, before = self.chains, self.spent
-        for move in chains.moves if self.latest else ():
-            assert self.latest
-            move.after_window(self.latest)
+        """Learn, and then run another window. So the last one shows how the final tuning does."""
+        self.learn()
+        chains, before, self._has_learnt = self.chains, self.spent, False
         self.length = length or self.next_length
         self.next_length, self._windows, self._earlier_ess = (
             math.ceil(_GROWTH * self.length),
@@ -89,15 +95,19 @@ class Warmup:
 
     def run(self, sweeps: int | None) -> None:
         """Warm up for exactly so many sweeps, or else until the chains settle."""
+        last = math.ceil(0.15 * (sweeps or 0))
         if sweeps is None:
             while not self.finished:
                 self.extend()
-            return
-        last = math.ceil(0.15 * sweeps)
-        halvings = max(0, int(math.log2(max(sweeps - last, 1) / FIRST_WINDOW)))
-        for length in np.diff([0, *((sweeps - last) >> shift for shift in range(halvings, -1, -1)), sweeps]):
-            if length:
-                self.extend(int(length))
+        else:
+            halvings = max(0, int(math.log2(max(sweeps - last, 1) / FIRST_WINDOW)))
+            for length in np.diff([0, *((sweeps - last) >> shift for shift in range(halvings, -1, -1))]):
+                if length:
+                    self.extend(int(length))
+            self.learn()
+        changed, self._has_learnt = [move.finish() for move in self.chains.moves], True
+        if last or (sweeps is None and any(changed)):
+            self.extend(last or self.length)
 
     def _run(self, sweeps: int) -> tuple[Array, bool]:
         """Draws that are thinned to fit a few megabytes, and whether any sampler doubts them."""

@@ -74,9 +74,17 @@ class RandomWalk(Step):
             shape.factor = np.ones(block.numbers.shape) if self.factor is None else self.factor[None]
         tuning = {"step size": np.full(block.units, self.scale or first_scale(block)), "factor": shape.factor}
         adapters: list[Adapter] = [] if self.scale else [StepSize(best_acceptance(block))]
-        if self.covariance == "adapt":
+        if self.covariance == "adapt" or not self.scale:
             scale = (lambda free: box.constrain(constant(free)).value.value) if box else None
-            adapters.append(Covariance(block, shape, keeps_volume=not self.scale, scale=scale))
+            adapters.append(
+                Covariance(
+                    block,
+                    shape,
+                    keeps_volume=not self.scale,
+                    temporary=self.covariance != "adapt",
+                    scale=scale,
+                )
+            )
         words = {"adapt": "adapted", "laplace": "Laplace"}.get(
             self.covariance, self.covariance
         ) + " covariance"
