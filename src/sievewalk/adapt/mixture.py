@@ -27,7 +27,7 @@ class MixtureFit(Adapter):
         # The local moves reach what the fit has missed, and take over where it is poor.
         # A mode that is cut into pieces is curved, and its far ends are beyond them all.
         odds = self.advantage * self.acceptance / (1 + len(self.mixture.components) - self.mixture.modes)
-        return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.94)}
+        return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.9)}
 
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         most = self.room if self.acceptance < _GOOD_ACCEPTANCE else 0

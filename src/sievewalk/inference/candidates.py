@@ -57,10 +57,13 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
     try:
         if interwoven := non_centred(numbers):
             yield [*jumps(), hamiltonian_move(whole, survey, refines=False), *interwoven]
-        # In few dimensions, a t's draws take a chain to a heavy tail and back, where paths would only diffuse.
+        # In few dimensions, a t's draws take a chain to a far tail and back, where paths would only diffuse. So
+        # would Gibbs along a ridge that an integer shares, which nothing else here can follow.
+        joint = Block(target, np.union1d(numbers, target.integers)[None])
+        few = joint.width <= WIDEST_MIXTURE
         tails = (
-            [fitted_move(whole, survey, alone=False)]
-            if len(numbers) <= WIDEST_MIXTURE and not survey.needs_jumps
+            [fitted_move(joint, survey, alone=joint.width > whole.width)]
+            if few and not survey.needs_jumps
             else []
         )
         yield [*jumps(), *tails, hamiltonian_move(whole, survey)]

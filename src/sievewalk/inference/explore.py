@@ -49,7 +49,7 @@ def explore(
     draws = None
     smooth = all(mode.precision is not None for mode in survey.modes)
     if approximate and survey.complete and (smooth or target.size <= FEW_COORDINATES / 5):
-        mixture = survey.mixture(np.arange(target.size)[None], tamed=False)
+        mixture = survey.mixture(np.arange(target.size)[None], tamed=not target.kernel.compiled)
         survey.approximation, draws = covering_mixture(evaluator, mixture, rng) or (None, None)
     if draws is not None and np.isnan(given).all():
         survey.starts = np.resize(draws, given.shape)

@@ -27,7 +27,8 @@ def covering_mixture(
         mixture.width,
         replace(mixture, defensive_share=0.03),
     )  # as its tails are about to be checked
-    most = int(np.clip(_WORK_OF_A_ROUND / evaluator.target.work, 512 + 4 * width, 4096))
+    affordable = _WORK_OF_A_ROUND / evaluator.target.work * evaluator.target.kernel.compiled
+    most = int(np.clip(affordable, 768 + 4 * width, 4096))
     for count in (256, most // 2, most, most):
         draws = mixture.draw(rng, count)
         heights = evaluator.values(draws[:, 0])

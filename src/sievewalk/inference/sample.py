@@ -180,11 +180,7 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
     structure = hierarchy or Hierarchy(target, np.setdiff1d(np.arange(target.size), target.integers))
     # A fitted proposal can seem good in the bulk of a hierarchy while it misses the neck of the funnel.
     hierarchical = bool(structure.levels and len(structure.top))
-    approximate = (
-        target.kernel.compiled
-        and not hierarchical
-        and bool(hierarchy and len(hierarchy.numbers) == target.size)
-    )
+    approximate = not hierarchical and bool(hierarchy and len(hierarchy.numbers) == target.size)
 
     def search() -> Survey:
         found = explore(evaluator, given, rng, hierarchical=hierarchical, approximate=approximate)

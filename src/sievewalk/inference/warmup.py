@@ -36,13 +36,15 @@ class Warmup:
         # Cheap sweeps get a longer first window, as Python's share of a short one would be most of its time.
         cheap = 1e8 // chains.work if chains.run.target.kernel.compiled else 0
         self.next_length = int(np.clip(cheap, FIRST_WINDOW, 16 * FIRST_WINDOW))
+        self._enough = _SETTLED_ESS * max(chains.count, 10)
         self._adapts, self._windows, self._earlier_ess = any(move.adapters for move in chains.moves), 0, 0.0
+        if not self._adapts:  # a window too short to settle would teach nothing
+            self.next_length = max(self.next_length, 3 * self._enough // chains.count)
 
     @property
     def settled(self) -> bool:
         """The tuning must also have been learnt from chains that had begun to mix."""
-        enough = _SETTLED_ESS * max(self.chains.count, 10)
-        return self.ess >= enough and (not self._adapts or self._earlier_ess >= enough / 3)
+        return self.ess >= self._enough and (not self._adapts or self._earlier_ess >= self._enough / 3)
 
     @property
     def finished(self) -> bool:

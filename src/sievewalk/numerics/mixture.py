@@ -118,11 +118,10 @@ class Mixture:
     def _improved(self, draws: Array, rounds: int = 1) -> "Mixture":
         distances, logs = self._measure(draws)
         shares = np.exp(logs - np.logaddexp.reduce(logs))
-        # Tails stay heavier than they seem: the more so with few draws, and for the pieces of a mode, which must
-        # also cover its ends.
-        most = (
-            2 + 1.5 * self.width + (len(self.components) == self.modes) * (4 + self.width) * len(draws) / 500
-        )
+        # Tails stay heavier than they seem: the more so with few draws, and for components that overlap. Those are
+        # pieces of one curved mode, and must also cover its ends.
+        separate = shares.max(axis=0).mean() > 0.98
+        most = 2 + 1.5 * self.width + separate * (4 + self.width) * len(draws) / 500
         nearest = np.take_along_axis(distances, shares.argmax(axis=0)[None], 0)[0]
         degrees = _fitted_degrees(nearest, self.width, most)
         weights = shares * (degrees + self.width) / (degrees + distances)

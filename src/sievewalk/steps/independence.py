@@ -61,6 +61,6 @@ def fitted_move(block: Block, survey: Survey, *, alone: bool = True) -> Move:
         adapters.append(
             StepSize(best_acceptance(block), lambda info: (info["accepted walk"], info["tried walk"]))
         )
-    elif not survey.needs_jumps:
+    if not survey.needs_jumps:
         proposals.append(OneCoordinate())
     return Move(MetropolisHastings(block, *proposals), tuning, *adapters)
