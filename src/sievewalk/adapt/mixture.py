@@ -1,9 +1,11 @@
 """Fits a mixture proposal to the chains' own draws, and gives it its share of the sweeps: Giordani and Kohn (2010)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sievewalk.adapt.base import Adapter, Window
-from sievewalk.numerics.mixture import Mixture
+from sievewalk.numerics.mixture import SMALL_DEFENSIVE_SHARE, Mixture
 from sievewalk.samplers.base import Info, Tuning
 from sievewalk.samplers.independence import mixture_tuning
 from sievewalk.target.block import Block
@@ -27,9 +29,13 @@ class MixtureFit(Adapter):
         # The local moves reach what the fit has missed, and take over where it is poor.
         # A mode that is cut into pieces is curved, and its far ends are beyond them all.
         odds = self.advantage * self.acceptance / (1 + len(self.mixture.components) - self.mixture.modes)
-        return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.9)}
+        return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.95)}
 
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         most = self.room if self.acceptance < _GOOD_ACCEPTANCE else 0
         self.mixture = self.mixture.refit(self.block.among(window.draws), most)
+        if (
+            not most and self.block.target.kernel.compiled
+        ):  # in Python, the defensive tails are lighter already
+            self.mixture = replace(self.mixture, defensive_share=SMALL_DEFENSIVE_SHARE)
         return mixture_tuning(self.mixture, self.room)

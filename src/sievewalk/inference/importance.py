@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from sievewalk.graph import Array
-from sievewalk.numerics.mixture import Mixture
+from sievewalk.numerics.mixture import SMALL_DEFENSIVE_SHARE, Mixture
 from sievewalk.numerics.pareto import pareto_tail
 from sievewalk.runtime.evaluator import Evaluator
 
@@ -25,7 +25,7 @@ def covering_mixture(
     """The fitted mixture, and draws from it that have been resampled by their weights."""
     width, mixture = (
         mixture.width,
-        replace(mixture, defensive_share=0.03),
+        replace(mixture, defensive_share=SMALL_DEFENSIVE_SHARE),
     )  # as its tails are about to be checked
     affordable = _WORK_OF_A_ROUND / evaluator.target.work * evaluator.target.kernel.compiled
     most = int(np.clip(affordable, 768 + 4 * width, 4096))

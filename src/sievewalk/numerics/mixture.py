@@ -11,6 +11,7 @@ import numpy as np
 from sievewalk.graph import Array
 from sievewalk.numerics.ellipsoid import Ellipsoid
 
+SMALL_DEFENSIVE_SHARE = 0.03
 _WORTHWHILE_GAIN = 0.01  # in the mean log density of draws that the fit has not seen
 
 
@@ -31,7 +32,7 @@ class Mixture:
     degrees: float
     modes: int
     defensive_degrees: float
-    defensive_share: float = 0.08
+    defensive_share: float = 0.08  # until the fit has proved good, and then `SMALL_DEFENSIVE_SHARE`
 
     @staticmethod
     def at_modes(shapes: list[Ellipsoid], masses: Array, *, tamed: bool) -> "Mixture":
@@ -107,7 +108,7 @@ class Mixture:
                 degrees=degrees,
                 components=[replace(each, factor=size * each.factor) for each in self.components],
             )
-            for degrees in {max(self.degrees / 3**power, min(self.degrees, 3)) for power in range(3)}
+            for degrees in {max(self.degrees * 3.0**power, min(self.degrees, 3)) for power in range(-2, 3)}
             for size in (1, 1 + 0.2 / math.sqrt(self.width))
         ]
         return min(trials, key=lambda each: np.logaddexp.reduce(logs - 2 * each.log_density(draws[some])))

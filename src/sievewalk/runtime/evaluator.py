@@ -6,7 +6,6 @@ import functools
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, ops, variable
-from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
@@ -24,7 +23,7 @@ class Evaluator:
         self.target, self.workers, self.monitor = target, workers, monitor
         outputs = [target.density]
         # A long unrolled kernel of few parameters is differenced, as its gradient would take too long to compile.
-        if len(ancestry(outputs)) < 500 or target.size > 24:
+        if not target.is_long or target.size > 24:
             with contextlib.suppress(NotDifferentiableError):
                 outputs.append(
                     arrays.flatten(gradient(smooth_part(target.factors), list(target.free.values())))

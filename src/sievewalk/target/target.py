@@ -136,12 +136,18 @@ class Target:
         return self.numbers_of(name for name, each in self.supports.items() if each.dtype is int)
 
     @cached_property
+    def is_long(self) -> bool:
+        """Whether the graph has many nodes, as an unrolled Python loop does."""
+        return len(ancestry([self.density])) >= 500
+
+    @cached_property
     def is_log_concave(self) -> bool:
         """In free coordinates or on the natural scale, either of which proves that there is one mode."""
         natural = {node: self.supports[name].extent for name, node in self.kernel.variables.items()}
-        return not len(self.integers) and (
-            is_concave(self.kernel.stable, natural, natural)
-            or is_concave(self.density, list(self.free.values()))
+        if len(self.integers) or self.is_long:  # the proof would take longer than the search that it saves
+            return False
+        return is_concave(self.kernel.stable, natural, natural) or is_concave(
+            self.density, list(self.free.values())
         )
 
     def given(self, point: Array) -> dict[Node, Array]:
