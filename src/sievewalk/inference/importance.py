@@ -43,9 +43,9 @@ def covering_mixture(
         resampled = draws[
             np.searchsorted(tempered, (np.arange(count) + rng.uniform()) * (tempered[-1] / count))
         ]
-        if count > 256 and heaviest < _HEAVIEST and (count == most or efficiency > 0.9):
-            return mixture, rng.permutation(resampled[:, 0])
         if efficiency < 0.03:
             return None
         mixture = mixture.refit(resampled, 0).widened(draws, heights, weights)
+        if count > 256 and heaviest < _HEAVIEST and (count == most or efficiency > 0.9):
+            return mixture, rng.permutation(resampled[:, 0])
     return None

@@ -108,7 +108,7 @@ class Mixture:
                 degrees=degrees,
                 components=[replace(each, factor=size * each.factor) for each in self.components],
             )
-            for degrees in {max(self.degrees * 3.0**power, min(self.degrees, 3)) for power in range(-2, 3)}
+            for degrees in {max(self.degrees / 3**power, min(self.degrees, 3)) for power in range(3)}
             for size in (1, 1 + 0.2 / math.sqrt(self.width))
         ]
         return min(trials, key=lambda each: np.logaddexp.reduce(logs - 2 * each.log_density(draws[some])))
