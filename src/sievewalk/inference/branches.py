@@ -1,4 +1,4 @@
-"""Starts at the peak of each branch of a mixture, which may be too narrow for any random start to find."""
+"""Starts at the peak of each branch of a mixture, or of each value of a summed integer, which may be too narrow for any random start to find."""
 
 import numpy as np
 
@@ -9,17 +9,20 @@ from sievewalk.graph.rewrite import rebuild
 from sievewalk.inference.modes import MOST_MODES
 from sievewalk.numerics.lbfgs import climb
 from sievewalk.runtime.evaluator import Evaluator
+from sievewalk.target.origin import SUMMED
+from sievewalk.target.summed import Summed
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Target, smooth_part
 
 _FAVOUR = 1e6  # in nats: enough to outweigh the other branches, and to leave ten digits
+_FEW_CELLS = 16
 
 
 def _branches(target: Target) -> list[Node]:
     """The logs of the densities that are added to make one number. A mixture for each row has too many."""
     found: dict[Node, None] = {}
     own = set(ancestry([each.value for each in target.constrained.values()]))
-    for node in ancestry([target.density]):
+    for node in ancestry([each.total for each in target.factors if each.origin is not SUMMED]):
         if node.size == 1 and node not in own:
             if node.op == "logaddexp":
                 found |= dict.fromkeys(
@@ -31,6 +34,28 @@ def _branches(target: Target) -> list[Node]:
 
 
 def branch_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
+    return np.vstack([_mixture_peaks(evaluator, mode, reach), _state_peaks(evaluator, mode, reach)])
+
+
+def _state_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
+    """Climbs from the mode with each cell held at each of its states. Where there are many, one cell matters little."""
+    target = evaluator.target
+    if not isinstance(target, Summed) or target.cells.size >= _FEW_CELLS:
+        return np.zeros((0, target.size))
+    whole, cells = evaluator.whole, target.cells
+    own, summed = whole.target.numbers_of(target.supports), whole.target.numbers_of(target.summed)
+    cell, state = np.nonzero(np.arange(target.states) < cells.states[:, None])
+    starts = evaluator.completed(mode.centre[None])[0].repeat(len(cell), axis=0)
+    starts[:, summed] = np.where(cell[:, None] == cells.cell, target.table.T[state], starts[:, summed])
+    if not len(starts := starts[whole.values(starts) > -np.inf]):
+        return starts[:, own]
+    widths, limits = np.zeros(whole.target.size), np.full(whole.target.size, np.inf)
+    widths[own], limits[own] = mode.widths * ~target.mask(target.integers), reach
+    peaks = climb(whole.with_gradients, starts, widths, limits).points[-1][:, own]
+    return np.asarray(peaks[np.argsort(-evaluator.values(peaks), kind="stable")[:MOST_MODES]])
+
+
+def _mixture_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
     """Climbs from the mode with each branch favoured in turn. Its number goes along as a coordinate that stays put."""
     target, count = evaluator.target, 0
     if not evaluator.has_gradient or not (branches := _branches(target)):

@@ -17,6 +17,7 @@ from sievewalk.results.fit import Fit
 from sievewalk.runtime.chains import Chains
 from sievewalk.runtime.limits import require_memory
 from sievewalk.samplers.enumeration import Enumeration
+from sievewalk.target.summed import Summed, UnsuitedSumError
 from sievewalk.target.survey import Survey, nearest_mode
 
 # The counts at which a run may stop. They do not depend on `ess`, so a larger one continues the same run.
@@ -34,7 +35,8 @@ class Drawing:
         self.survey, self._visits = survey, np.zeros(len(survey.modes))
         self.chains, self.thin, self.details = chains, thin, {**details, "warmup": chains.sweeps}
         self._first_sweep, self.count = chains.sweeps, 0
-        self._supports = {name: chains.run.target.supports[name] for name in chains.run.keep}
+        self._supports = {name: chains.run.target.kernel.supports[name] for name in chains.run.keep}
+        self._summed = target if isinstance(target := chains.run.target, Summed) else None
         self._labels = {name: each.labels for name, each in self._supports.items() if each.labels}
         self._arrays = self._allocate(0)
         chains.reset_counters()
@@ -111,6 +113,7 @@ class Drawing:
         # An integer whose every value is weighed in each sweep may rightly be certain, which `_doubts` checks.
         samplers = [move.sampler for move in self.chains.moves]
         weighed = {name for each in samplers if isinstance(each, Enumeration) for name in each.block.names}
+        weighed.update(self._summed.summed if self._summed else ())
         moving = {
             name: each
             for name, each in self.draws.items()
@@ -126,9 +129,9 @@ class Drawing:
         if evaluator.target.kernel.compiled:
             evaluator.verify(chains.points[:16], evaluator.values(chains.points[:16]))
         seen = self.draws
-        if len(seen) < len(evaluator.target.supports):
+        if len(seen) < len(evaluator.target.kernel.supports):
             seen = {name: each[None] for name, each in evaluator.natural(chains.points)[0].items()}
-        require_mass_kept(evaluator.target.kernel, seen, evaluator.unchecked_values)
+        require_mass_kept(evaluator.target.kernel, seen, evaluator.whole.unchecked_values)
         if not verdict.converged:
             return self.fit(verdict)
         doubt = next(self._doubts(), None)
@@ -148,7 +151,10 @@ class Drawing:
                 mode.precision is not None and expected > 30 and not seen
             ):  # only a Hessian gives a mass to trust
                 yield "no chain stayed in one of the modes that were found. Rule out all but one, as with a bound."
-        if value := unvisited_value(chains.run.evaluator, chains.points, self.draws):
+        evaluator = chains.run.evaluator
+        if value := unvisited_value(evaluator.whole, evaluator.completed(chains.points)[0], self.draws):
+            if self._summed:  # the search missed a mode, which one over the integers may find
+                raise UnsuitedSumError
             yield (
                 f"no chain reached {value}, which may well have mass once the other parameters are fitted to "
                 "it. Sum the integer out of the kernel, or move it with them in one Metropolis step."
@@ -183,6 +189,7 @@ class Drawing:
             plan.append(
                 ", ".join([move.label, *move.sampler.remarks(move.tuning, info), f"{rate:.0%} accepted"])
             )
+        plan += [self._summed.describe()] if self._summed else []
         details = self.details | {"thin": self.thin, "nan_count": self.chains.nan_count}
         return Fit(
             self.draws,

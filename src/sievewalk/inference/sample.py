@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from sievewalk.adapt.base import Move
 from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
 from sievewalk.graph import Array
-from sievewalk.graph.random import Seed
+from sievewalk.graph.random import Seed, seed_sequence
 from sievewalk.guards import tightened
 from sievewalk.inference.candidates import candidates
 from sievewalk.inference.drawing import Drawing
@@ -20,6 +20,7 @@ from sievewalk.inference.explore import explore
 from sievewalk.inference.options import DEFAULT_ESS, Options
 from sievewalk.inference.plan import assign, race
 from sievewalk.inference.starts import Init, given_points
+from sievewalk.inference.summing import summed_targets
 from sievewalk.inference.tails import require_identified, require_proper
 from sievewalk.inference.warmup import Warmup
 from sievewalk.kernel import Kernel
@@ -36,6 +37,7 @@ from sievewalk.runtime.remote import Remote
 from sievewalk.runtime.workers import Workers, usable_cores
 from sievewalk.steps.base import Step
 from sievewalk.target.hierarchy import Hierarchy
+from sievewalk.target.summed import Summed, TruncationError, UnsuitedSumError
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 
@@ -103,38 +105,53 @@ def sample_quietly(model: Model, steps: Sequence[Step] | None = None, **given: A
     require_size(model.supports, asked.chains or 1)  # before tracing, which allocates
     monitor, drawings = Monitor(asked.progress, asked.max_time), list[Drawing]()
     with closing(monitor), _keeping_draws(drawings, asked.max_time), ExitStack() as stack:
-        target = _analyse(monitor.within_limit(model.snapshot), asked.steps)
-        assigned, left = assign(target, asked.steps)
-        hierarchy = Hierarchy(target, left) if len(left) else None
-        chains = asked.chains or (_CHAINS if target.kernel.compiled else _CHAINS_IN_PYTHON)
-        run = _open(target, chains, asked, monitor, stack)
+        whole = _analyse(monitor.within_limit(model.snapshot), asked.steps)
+        assign(whole, asked.steps)  # which checks the steps' names
+        chains = asked.chains or (_CHAINS if whole.kernel.compiled else _CHAINS_IN_PYTHON)
+        begin = _open(whole, chains, asked, monitor, stack)
+        given = given_points(whole, model.supports, asked.init, chains)
+        for target in summed_targets(whole, asked.steps):
+            try:
+                return _run(begin(target), given[:, whole.numbers_of(target.supports)], asked, drawings)
+            except TruncationError:
+                drawings.clear()
+            except UnsuitedSumError:
+                drawings.clear()
+                break
+        return _run(begin(whole), given, asked, drawings)
 
-        survey = _explore(run, given_points(target, model.supports, asked.init, chains), hierarchy)
 
-        monitor.begin("Warming up", None if hierarchy else asked.warmup)
-        named = functools.partial(_named_moves, target, assigned, survey)
-        if hierarchy:
-            warm, *losers = race(run, survey, (named() + each for each in candidates(hierarchy, survey)))
-        else:
-            warm, losers = Warmup(Chains(run, named(), survey.starts), survey), []
-        warm.run(asked.warmup)
+def _run(run: Run, given: Array, asked: Options, drawings: list[Drawing]) -> Fit:
+    target = run.target
+    assigned, left = assign(target, asked.steps)
+    hierarchy = Hierarchy(target, left) if len(left) else None
 
-        run.keeping, automatic = True, asked.thin is None and (asked.draws is None or not asked.steps)
-        # Draws are left nearly independent, which loses few effective ones. It is odd, as some moves change sides.
-        thin = int(chains * warm.sweeps_a_draw / 6) * 2 + 1 if automatic else asked.thin or 1
-        tried = "; ".join(
-            " with ".join(dict.fromkeys(move.sampler.method for move in each.chains.moves))
-            for each in (warm, *losers)
-        )
-        details = {"seed": _describe(run.seed), "search": survey.account, "tried": tried}
-        drawings.append(drawing := Drawing(warm.chains, survey, thin, details))
-        fit = (
-            drawing.exactly(asked.draws)
-            if asked.draws
-            else drawing.until(asked.ess, warm.sweeps_a_draw, may_thin=automatic)
-        )
-        if run.checkpoint:
-            run.checkpoint.conclude(fit)
+    survey = _explore(run, given, hierarchy)
+
+    run.monitor.begin("Warming up", None if hierarchy else asked.warmup)
+    named = functools.partial(_named_moves, target, assigned, survey)
+    if hierarchy:
+        warm, *losers = race(run, survey, (named() + each for each in candidates(hierarchy, survey)))
+    else:
+        warm, losers = Warmup(Chains(run, named(), survey.starts), survey), []
+    warm.run(asked.warmup)
+
+    run.keeping, automatic = True, asked.thin is None and (asked.draws is None or not asked.steps)
+    # Draws are left nearly independent, which loses few effective ones. It is odd, as some moves change sides.
+    thin = int(len(given) * warm.sweeps_a_draw / 6) * 2 + 1 if automatic else asked.thin or 1
+    tried = "; ".join(
+        " with ".join(dict.fromkeys(move.sampler.method for move in each.chains.moves))
+        for each in (warm, *losers)
+    )
+    details = {"seed": _describe(run.seed), "search": survey.account, "tried": tried}
+    drawings.append(drawing := Drawing(warm.chains, survey, thin, details))
+    fit = (
+        drawing.exactly(asked.draws)
+        if asked.draws
+        else drawing.until(asked.ess, warm.sweeps_a_draw, may_thin=automatic)
+    )
+    if run.checkpoint:
+        run.checkpoint.conclude(fit)
     return fit
 
 
@@ -149,7 +166,8 @@ def _analyse(kernel: Kernel, steps: Sequence[Step]) -> Target:
     return Target(kernel.within(narrower))
 
 
-def _open(target: Target, chains: int, asked: Options, monitor: Monitor, stack: ExitStack) -> Run:
+def _open(target: Target, chains: int, asked: Options, monitor: Monitor, stack: ExitStack) -> Callable[[Target], Run]:
+    """Returns what begins a run afresh, on this target or on a transform of it."""
     kernel, keep = target.kernel, asked.keep
     kernel.caller.may_spread &= asked.threads != 1 and asked.executor is None
     require_size(target.supports, chains)
@@ -159,8 +177,8 @@ def _open(target: Target, chains: int, asked: Options, monitor: Monitor, stack: 
     )
     workers = Workers(asked.threads or usable_cores(), chains, monitor, calls_python=not kernel.compiled)
     stack.callback(workers.close)
-    run = Run(target, Evaluator(target, workers, monitor), workers, monitor, asked.seed, keep)
-    run.remote = None if asked.executor is None else Remote(asked.executor, monitor, asked.threads)
+    seed, checkpoint = asked.seed, None
+    remote = None if asked.executor is None else Remote(asked.executor, monitor, asked.threads)
     if asked.checkpoint is not None:
         fixed = {
             "steps": asked.steps,
@@ -169,10 +187,12 @@ def _open(target: Target, chains: int, asked: Options, monitor: Monitor, stack: 
             "chains": chains,
             "init": asked.init,
         }
-        header = _header(run, fixed | {"keep": keep, "choice of draws or ess": asked.draws is None})
-        run.checkpoint = stack.enter_context(Checkpoint(asked.checkpoint, header, any_seed=asked.any_seed))
-        run.seed = np.random.SeedSequence(**run.checkpoint.header["seed"])
-    return run
+        header = _header(target, asked, fixed | {"keep": keep, "choice of draws or ess": asked.draws is None})
+        checkpoint = stack.enter_context(Checkpoint(asked.checkpoint, header, any_seed=asked.any_seed))
+        seed = np.random.SeedSequence(**checkpoint.header["seed"])
+    return lambda chosen: Run(
+        chosen, Evaluator(chosen, workers, monitor), workers, monitor, seed_sequence(seed), keep, checkpoint, remote
+    )
 
 
 def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
@@ -190,7 +210,19 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
             require_identified(evaluator, found.modes[0])
         return found
 
-    survey = run.checkpoint.survey(search, evaluator) if run.checkpoint else search()
+    def search_if_summed() -> Survey:
+        try:
+            found = search()
+        except ModelError as error:  # with the integers, there are more ways to find a start, and to say what is wrong
+            raise UnsuitedSumError from error
+        if evaluator.may_lose_mass(np.vstack([found.starts, *(mode.centre for mode in found.modes)])):
+            raise TruncationError
+        if not found.complete:  # as when each value of an integer makes a mode
+            raise UnsuitedSumError
+        return found
+
+    chosen = search_if_summed if isinstance(target, Summed) else search
+    survey = run.checkpoint.survey(chosen, evaluator) if run.checkpoint else chosen()
     evaluator.verify(survey.starts[:4], evaluator.values(survey.starts[:4]))
     return survey
 
@@ -203,14 +235,14 @@ def _describe(seed: np.random.SeedSequence) -> str:
     return f"{seed.entropy}, spawn key {seed.spawn_key}" if seed.spawn_key else str(seed.entropy)
 
 
-def _header(run: Run, fixed: Mapping[str, object]) -> dict[str, object]:
-    supports, words = run.target.supports, _describe(run.seed)
+def _header(target: Target, asked: Options, fixed: Mapping[str, object]) -> dict[str, object]:
+    supports, words = target.supports, _describe(asked.seed)
     return {
         "origin": fingerprint.origin(),
-        "identity": fingerprint.identity(run.target, {**fixed, "seed": f"{words} {run.seed.pool_size}"}),
-        "seed": run.seed.state,
+        "identity": fingerprint.identity(target, {**fixed, "seed": f"{words} {asked.seed.pool_size}"}),
+        "seed": asked.seed.state,
         "seed_in_words": words,
-        "labels": {name: supports[name].labels for name in run.keep if supports[name].labels},
+        "labels": {name: supports[name].labels for name in asked.keep if supports[name].labels},
     }
 
 

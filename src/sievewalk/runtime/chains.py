@@ -24,8 +24,9 @@ from sievewalk.runtime.limits import require_scratch
 from sievewalk.runtime.monitor import Monitor
 from sievewalk.runtime.remote import Job, Remote
 from sievewalk.runtime.segment import Ends, Segment, join
-from sievewalk.runtime.sweep import Sweep
+from sievewalk.runtime.sweep import FREE, Sweep
 from sievewalk.runtime.workers import Workers
+from sievewalk.target.summed import TruncationError
 from sievewalk.target.target import Target
 
 # A remote slice is longer, so that the time to send it does not matter.
@@ -109,6 +110,8 @@ class Chains:
         start, rows = self.sweeps, next(iter(records.values())).shape[1]
         before = start
         for _ in itertools.chain(self._replay(records, rows, thin), self._draw(records, start, rows, thin)):
+            if self.sweep.switches and self.state[:, -1].any():
+                raise TruncationError
             yield (self.sweeps - start) // thin
             for move, info in zip(self.moves, self.info(), strict=True):
                 move.sampler.check(info, adapting=not self.run.keeping)
@@ -152,7 +155,8 @@ class Chains:
 
     def _segment(self, rows: int, thin: int, records: Mapping[str, Array]) -> Segment:
         outputs = {2 + self.sweep.records.index(name): each for name, each in records.items()}
-        return Segment(self.state, self.words, self.sweeps, rows, thin, self._tuning, outputs)
+        switches = [np.array(int(bool(records.keys() - {FREE})))] * len(self.sweep.switches)
+        return Segment(self.state, self.words, self.sweeps, rows, thin, self._tuning + switches, outputs)
 
     @property
     def _tuning(self) -> list[Array]:

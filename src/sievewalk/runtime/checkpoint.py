@@ -26,6 +26,7 @@ from sievewalk.results.fit import Fit
 from sievewalk.results.journal import Record
 from sievewalk.runtime import fingerprint
 from sievewalk.runtime.evaluator import Evaluator
+from sievewalk.target.summed import Summed, TruncationError, UnsuitedSumError
 from sievewalk.target.survey import Survey
 
 _SECONDS_BETWEEN_SYNCS = 1.0
@@ -105,10 +106,15 @@ class Checkpoint:
         )
 
     def survey(self, search: Callable[[], Survey], evaluator: Evaluator) -> Survey:
+        summed = evaluator.target.describe() if isinstance(evaluator.target, Summed) else None
         if (record := self._next) is None:
             found = search()
-            self.append(dataclasses.asdict(found) | {"heights": fingerprint.heights(evaluator, found.starts)})
+            heights = fingerprint.heights(evaluator, found.starts)
+            self.append(dataclasses.asdict(found) | {"heights": heights, "summed": summed})
             return found
+        if summed and record.get("summed") != summed:
+            raise TruncationError  # the stored run went on to another window, or to none
+        record.pop("summed", None)
         try:
             heights, found = record.pop("heights"), Survey.from_record(**record)
         except (KeyError, TypeError):  # another release's survey
@@ -124,6 +130,8 @@ class Checkpoint:
         One that reaches beyond them is of a longer run. The rest is then drawn again, and not stored.
         """
         while sweeps and (record := self._next) is not None:
+            if "signature" not in record:  # a new search
+                raise UnsuitedSumError
             if record["signature"] != signature():
                 raise self._refusal("steps or arithmetic")
             if record["sweeps"] > sweeps:

@@ -7,12 +7,14 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, ops, variable
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
+from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
 from sievewalk.runtime.limits import require_scratch
 from sievewalk.runtime.monitor import Monitor
 from sievewalk.runtime.workers import Workers
+from sievewalk.target.summed import Summed
 from sievewalk.target.target import Target, smooth_part
 
 FARTHEST = 1e100  # a value beyond this, or within its reciprocal of zero, is as good as infinite
@@ -101,15 +103,46 @@ class Evaluator:
             else np.zeros(len(points))
         )
 
-    def natural(self, points: Array) -> tuple[dict[str, Array], Array]:
-        """The parameters' values at a few points, and the log Jacobians."""
+    @functools.cached_property
+    def whole(self) -> "Evaluator":
+        """Of the target with no integers summed out."""
         target = self.target
+        return Evaluator(target.whole, self.workers, self.monitor) if isinstance(target, Summed) else self
+
+    @functools.cached_property
+    def _completion(self) -> Program:
+        target, number = self.target, variable(())
+        assert isinstance(target, Summed)
+        stream = Stream([ops.cast(number, int)] * 4)
+        stream.bits((20,))  # which mixes the words
+        drawn, log_chance = target.draw(stream)
+        every = drawn | target.free
+        return self.compile([arrays.flatten([every[name] for name in target.whole.free]), log_chance], number)
+
+    def completed(self, points: Array) -> tuple[Array, Array]:
+        """Points of the whole target, with any summed integers drawn, and the log of each draw's chance."""
+        if not isinstance(self.target, Summed):
+            return points, np.zeros(len(points))
+        full, log_chances = self.run(self._completion, np.column_stack([points, np.arange(len(points))]))
+        return full, log_chances
+
+    def may_lose_mass(self, points: Array) -> bool:
+        """Whether, at any of the points, a sum over a window of values may leave out mass."""
+        target = self.target
+        if not isinstance(target, Summed) or not target.is_truncated:
+            return False
+        return bool(self.run(self.compile([target.may_lose_mass]), points)[0].any())
+
+    def natural(self, points: Array) -> tuple[dict[str, Array], Array]:
+        """All the parameters' values at a few points, and the log density there less the kernel's value."""
+        target, (points, log_chances) = self.target, self.completed(points)
+        target = target.whole if isinstance(target, Summed) else target
         roots = [target.log_jacobian, *(each.value for each in target.constrained.values())]
         rows = [evaluate(roots, target.given(point)) for point in points]
         log_jacobians, *values = (np.array(column) for column in zip(*rows, strict=True))
-        return dict(zip(target.free, values, strict=True)), log_jacobians
+        return dict(zip(target.free, values, strict=True)), log_jacobians - log_chances
 
     def verify(self, points: Array, values: Array) -> None:
         """Raise unless the user's own function gives these values."""
-        natural, log_jacobians = self.natural(points)
-        self.target.kernel.verify(natural, values - log_jacobians)
+        natural, offsets = self.natural(points)
+        self.target.kernel.verify(natural, values - offsets)

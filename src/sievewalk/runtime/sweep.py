@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sievewalk.adapt.base import Move
-from sievewalk.graph import Array, Node, arrays, loops, ops, variable
+from sievewalk.graph import Array, Node, arrays, constant, loops, ops, variable
 from sievewalk.graph.node import ancestry, broadcast
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
@@ -14,6 +14,7 @@ from sievewalk.native.program import Program
 from sievewalk.runtime.workers import Workers
 from sievewalk.samplers.base import Nodes, Sampler
 from sievewalk.samplers.chain import Chain
+from sievewalk.target.summed import Summed
 from sievewalk.target.target import Target
 
 # Rows are recorded in a buffer of about this many entries a chain, which stays in the cache.
@@ -28,6 +29,9 @@ class Sweep:
 
     `counts` are the number of the first sweep, the rows to record, and the sweeps to a row. A chain's state is
     one vector: its free coordinates, the densities that carry over, a count of NaNs, and the moves' statistics.
+
+    If integers are summed out, the last input says whether rows are kept. Only then are the integers drawn, and the
+    state ends with a count of the rows at which their sum may have left out mass.
     """
 
     def __init__(self, target: Target, moves: Sequence[Move], keep: Sequence[str]) -> None:
@@ -37,6 +41,7 @@ class Sweep:
             *(part.shape for part in self.parts),
             (),
             *((each.block.units,) for each in self.samplers for _ in each.statistics),
+            *[()] * (draws_integers := isinstance(target, Summed) and bool(keep)),
         ]
         ends = target.size + np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
         self.places = [
@@ -53,12 +58,16 @@ class Sweep:
         ]
         state, words, counts = variable((int(ends[-1]),)), variable((4,), int), variable((3,), int)
         first_sweep, rows, thin = counts
+        self.switches = [variable((), int)] * draws_integers
 
         def row(number: Node, old: _State) -> tuple[_State, dict[str, Node]]:
             new = loops.repeat(
                 lambda turn, each: self._sweep(first_sweep + number * thin + turn, each), old, thin
             )
-            values = target.values({name: new[0][name] for name in keep})
+            values = target.values({name: new[0][name] for name in keep if name in target.free})
+            if draws_integers:
+                new, integers = self._with_integers(new, keep)
+                values |= integers
             return new, {FREE: arrays.flatten(list(new[0].values())), **values}
 
         start = (
@@ -68,7 +77,7 @@ class Sweep:
         )
         (position, rest, last_words), records = loops.scan(row, start, self.capacity, rows)
         self.records = list(records)
-        self.shared = [counts, *(node for each in self.tuning for node in each.values())]
+        self.shared = [counts, *(node for each in self.tuning for node in each.values()), *self.switches]
         self.inputs = [state, words, *self.shared]
         self.outputs = [
             arrays.flatten([*position.values(), *rest]),
@@ -86,8 +95,23 @@ class Sweep:
             for sampler, tuning in zip(self.samplers, self.tuning, strict=True)
             for each in _apply(sampler, chain, tuning)
         ]
+        statistics += [constant(0.0)] * len(self.switches)
         totals = [total + statistic for total, statistic in zip(rest[count + 1 :], statistics, strict=True)]
         return chain.position, [*chain.recall(self.parts), chain.nan_count, *totals], chain.stream.words
+
+    def _with_integers(self, state: "_State", keep: Sequence[str]) -> tuple["_State", dict[str, Node]]:
+        (position, rest, words), target = state, self.target
+        assert isinstance(target, Summed)
+        names = [name for name in keep if name in target.summed]
+
+        def draw(counter: Node, old: list[Node]) -> list[Node]:
+            stream, lost = Stream(old[1:5]), old[0] + ops.cast(target.may_lose_mass, float)
+            drawn = target.draw(stream)[0] if names else {}
+            return target.at([lost, *stream.words, *(drawn[name] for name in names)], position)
+
+        blank = [broadcast(0, target.whole.free[name].shape) for name in names]
+        lost, *found = loops.repeat(draw, [rest[-1], *words, *blank], self.switches[0])
+        return (position, [*rest[:-1], lost], tuple(found[:4])), dict(zip(names, found[4:], strict=True))
 
     def info(self, state: Array, sweeps: int) -> list[dict[str, Array]]:
         """For each sampler, the mean of each statistic for each unit."""

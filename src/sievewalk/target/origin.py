@@ -13,13 +13,14 @@ class Origin:
     """A density of scipy.stats is "observed" if its variate is data, and a "prior" if that is made of parameters
     alone. It is "mixed" if of both, as residuals are. All else that the user wrote is a "formula"."""
 
-    kind: Literal["observed", "prior", "mixed", "formula", "jacobian", "constraint"]
+    kind: Literal["observed", "prior", "mixed", "formula", "jacobian", "constraint", "summed"]
     distribution: str | None = None  # such as "scipy.stats.norm"
     line: str | None = None  # the user's
     parameters: frozenset[str] = frozenset()  # in the variate
 
 
 FORMULA, JACOBIAN, CONSTRAINT = Origin("formula"), Origin("jacobian"), Origin("constraint")
+SUMMED = Origin("summed")  # of all the factors of some integers, summed over their values
 
 
 def origins(kernel: Kernel) -> dict[Node, Origin]:

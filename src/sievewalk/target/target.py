@@ -17,6 +17,7 @@ from sievewalk.graph.passes.terms import ONE, Sum, split_by_source
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import rebuild, substitute
 from sievewalk.kernel import Kernel
+from sievewalk.supports import Support
 from sievewalk.target.origin import CONSTRAINT, FORMULA, JACOBIAN, Origin, origins
 
 Position: TypeAlias = Mapping[str, Node]  # each parameter's free coordinates
@@ -46,7 +47,12 @@ class Target:
     """All free coordinates also have a number, their place in a flat vector of length `size`."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.supports = kernel, kernel.supports
+        self._lay_out(kernel, kernel.supports)
+        self.factors = self._factors()
+        self.density = combine(self.factors)
+
+    def _lay_out(self, kernel: Kernel, supports: dict[str, Support]) -> None:
+        self.kernel, self.supports = kernel, supports
         self.free = {
             name: variable(each.free_shape, float, ("free", name)) for name, each in self.supports.items()
         }
@@ -57,8 +63,6 @@ class Target:
             self.size += node.size
         self.constrained = {name: each.constrain(self.free[name]) for name, each in self.supports.items()}
         self.log_jacobian = _add(arrays.total(each.log_jacobian) for each in self.constrained.values())
-        self.factors = self._factors()
-        self.density = combine(self.factors)
 
     def _factors(self) -> list[Factor]:
         replacements: dict[Node, Node] = {}
