@@ -18,7 +18,7 @@ from sievewalk.graph.random import Stream
 from sievewalk.supports import Box
 from sievewalk.target.cells import Cells, Piece
 from sievewalk.target.forward import backward, categorical, forward
-from sievewalk.target.origin import SUMMED
+from sievewalk.target.origin import CONSTRAINT, SUMMED
 from sievewalk.target.target import Factor, Target, combine
 
 # The chance of the values beyond a window, in all cells together, that is taken for none.
@@ -67,8 +67,9 @@ class Summed(Target):
         shift = arrays.cancelling_shift(self._last, -1)
         sums, shift = arrays.total(ops.exp(self._last - shift), -1), shift[:, 0]
         total = arrays.reduce("add_logs", sums) + arrays.total(shift)
-        self._marginal = Factor(ONE, ops.log(sums) + shift, total, SUMMED)
-        gone = set(whole.factors_with(whole.numbers_of(summed)))
+        gone = dict.fromkeys(whole.factors_with(whole.numbers_of(summed)))
+        parts = tuple(each for each in gone if each.origin is not CONSTRAINT)
+        self._marginal = Factor(ONE, ops.log(sums) + shift, total, SUMMED, parts)
         self.factors = [*(each for each in whole.factors if each not in gone), self._marginal]
         self.density = combine(self.factors)
         varying = dependents(ancestry(whole.rounding_errors), (whole.free[name] for name in summed))

@@ -31,13 +31,16 @@ class Factor:
     entries: Node
     total: Node
     origin: Origin
+    parts: tuple["Factor", ...] = ()  # those that it stands for, if it is their sum over some integers
 
     @property
     def is_constraint(self) -> bool:
         return self.entries.dtype is bool
 
-    def is_prior_of(self, names: Iterable[str], size: int) -> bool:
+    def is_prior_of(self, names: Sequence[str], size: int) -> bool:
         """Of `size` entries of these parameters. Failing a label, a prior is a term with no more entries."""
+        if self.parts:
+            return any(each.is_prior_of(names, size) for each in self.parts)
         if self.origin.kind in ("observed", "prior"):
             return not self.origin.parameters.isdisjoint(names)
         return self.entries.size <= size
