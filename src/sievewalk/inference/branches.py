@@ -1,4 +1,7 @@
-"""Starts at the peak of each branch of a mixture, or of each value of a summed integer, which may be too narrow for any random start to find."""
+"""Starts at the peak of each branch of a mixture, which may be too narrow for any random start to find.
+
+The values of a summed integer are such branches.
+"""
 
 import numpy as np
 
@@ -15,7 +18,6 @@ from sievewalk.target.survey import Mode
 from sievewalk.target.target import Target, smooth_part
 
 _FAVOUR = 1e6  # in nats: enough to outweigh the other branches, and to leave ten digits
-_FEW_CELLS = 16
 
 
 def _branches(target: Target) -> list[Node]:
@@ -40,23 +42,31 @@ def branch_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
 def _state_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
     """Climbs from the mode with each cell held at each of its states. Where there are many, one cell matters little."""
     target = evaluator.target
-    if not isinstance(target, Summed) or target.cells.size >= _FEW_CELLS:
+    if not isinstance(target, Summed) or not target.cells.are_few:
         return np.zeros((0, target.size))
-    whole, cells = evaluator.whole, target.cells
-    own, summed = whole.target.numbers_of(target.supports), whole.target.numbers_of(target.summed)
+    cells = target.cells
     cell, state = np.nonzero(np.arange(target.states) < cells.states[:, None])
-    starts = evaluator.completed(mode.centre[None])[0].repeat(len(cell), axis=0)
-    starts[:, summed] = np.where(cell[:, None] == cells.cell, target.table.T[state], starts[:, summed])
-    if not len(starts := starts[whole.values(starts) > -np.inf]):
-        return starts[:, own]
-    widths, limits = np.zeros(whole.target.size), np.full(whole.target.size, np.inf)
-    widths[own], limits[own] = mode.widths * ~target.mask(target.integers), reach
-    peaks = climb(whole.with_gradients, starts, widths, limits).points[-1][:, own]
+    held = np.where(cell[:, None] == cells.cell, target.table.T[state], np.nan)
+    peaks = peaks_given(evaluator, mode, reach, held)
     return np.asarray(peaks[np.argsort(-evaluator.values(peaks), kind="stable")[:MOST_MODES]])
 
 
+def peaks_given(evaluator: Evaluator, mode: Mode, reach: Array, held: Array) -> Array:
+    """Climbs from the mode with the summed integers held at each row of values. NaN stands for a draw."""
+    target, whole = evaluator.target, evaluator.whole
+    assert isinstance(target, Summed)
+    own, summed = whole.target.numbers_of(target.supports), whole.target.numbers_of(target.summed)
+    points = evaluator.completed(mode.centre[None])[0].repeat(len(held), axis=0)
+    points[:, summed] = np.where(np.isnan(held), points[:, summed], held)
+    widths, limits = np.zeros(whole.target.size), np.full(whole.target.size, np.inf)
+    widths[own], limits[own] = mode.widths * ~target.mask(target.integers), reach
+    if (possible := whole.values(points) > -np.inf).any():
+        points[possible] = climb(whole.with_gradients, points[possible], widths, limits).points[-1]
+    return np.asarray(points[:, own])
+
+
 def _mixture_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
-    """Climbs from the mode with each branch favoured in turn. Its number goes along as a coordinate that stays put."""
+    """Climbs from the mode with each branch favoured in turn."""
     target, count = evaluator.target, 0
     if not evaluator.has_gradient or not (branches := _branches(target)):
         return np.zeros((0, target.size))
@@ -66,12 +76,22 @@ def _mixture_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
         if node in branches:
             numbers, count = count + np.arange(node.size).reshape(node.shape), count + node.size
             new[node] = new[node] + ops.where(ops.equal(favoured, numbers), _FAVOUR, 0.0)
-    slopes = arrays.flatten([*gradient(new[density], list(target.free.values())), 0.0])
-    program = evaluator.compile([new[density], slopes], favoured)
+    return climb_variants(
+        evaluator, new[density], favoured, np.tile(mode.centre, (count, 1)), mode.widths, reach
+    )[0]
+
+
+def climb_variants(
+    evaluator: Evaluator, density: Node, number: Node, starts: Array, widths: Array, reach: Array
+) -> tuple[Array, Array]:
+    """Peaks and heights, if the density reads each start's `number`. That goes along as a coordinate that stays put."""
+    slopes = arrays.flatten([*gradient(density, list(evaluator.target.free.values())), 0.0])
+    program = evaluator.compile([density, slopes], number)
 
     def objective(points: Array, widths: Array) -> tuple[Array, Array]:
         heights, gradients = evaluator.run(program, points)
         return np.where(np.isfinite(heights), heights, -np.inf), np.nan_to_num(gradients, posinf=0, neginf=0)
 
-    starts = np.column_stack([np.tile(mode.centre, (count, 1)), np.arange(count)])
-    return climb(objective, starts, np.append(mode.widths, 0), np.append(reach, np.inf)).points[-1, :, :-1]
+    starts = np.column_stack([starts, np.arange(len(starts))])
+    points, heights, _ = climb(objective, starts, np.append(widths, 0), np.append(reach, np.inf))
+    return points[-1, :, :-1], heights[-1]

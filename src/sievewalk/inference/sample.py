@@ -20,7 +20,7 @@ from sievewalk.inference.explore import explore
 from sievewalk.inference.options import DEFAULT_ESS, Options
 from sievewalk.inference.plan import assign, race
 from sievewalk.inference.starts import Init, given_points
-from sievewalk.inference.summing import summed_targets
+from sievewalk.inference.summing import suitable_survey, summed_targets
 from sievewalk.inference.tails import require_identified, require_proper
 from sievewalk.inference.warmup import Warmup
 from sievewalk.kernel import Kernel
@@ -37,7 +37,7 @@ from sievewalk.runtime.remote import Remote
 from sievewalk.runtime.workers import Workers, usable_cores
 from sievewalk.steps.base import Step
 from sievewalk.target.hierarchy import Hierarchy
-from sievewalk.target.summed import Summed, TruncationError, UnsuitedSumError
+from sievewalk.target.summed import TruncationError, UnsuitedSumError
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 
@@ -109,16 +109,18 @@ def sample_quietly(model: Model, steps: Sequence[Step] | None = None, **given: A
         assign(whole, asked.steps)  # which checks the steps' names
         chains = asked.chains or (_CHAINS if whole.kernel.compiled else _CHAINS_IN_PYTHON)
         begin = _open(whole, chains, asked, monitor, stack)
-        given = given_points(whole, model.supports, asked.init, chains)
+        starts = given_points(whole, model.supports, asked.init, chains)
         for target in summed_targets(whole, asked.steps):
             try:
-                return _run(begin(target), given[:, whole.numbers_of(target.supports)], asked, drawings)
+                return _run(begin(target), starts[:, whole.numbers_of(target.supports)], asked, drawings)
             except TruncationError:
                 drawings.clear()
-            except UnsuitedSumError:
+            except (UnsuitedSumError, ConvergenceError) as error:
+                if isinstance(error, ConvergenceError) and not target.cells.are_few:
+                    raise
                 drawings.clear()
                 break
-        return _run(begin(whole), given, asked, drawings)
+        return _run(begin(whole), starts, asked, drawings)
 
 
 def _run(run: Run, given: Array, asked: Options, drawings: list[Drawing]) -> Fit:
@@ -166,7 +168,9 @@ def _analyse(kernel: Kernel, steps: Sequence[Step]) -> Target:
     return Target(kernel.within(narrower))
 
 
-def _open(target: Target, chains: int, asked: Options, monitor: Monitor, stack: ExitStack) -> Callable[[Target], Run]:
+def _open(
+    target: Target, chains: int, asked: Options, monitor: Monitor, stack: ExitStack
+) -> Callable[[Target], Run]:
     """Returns what begins a run afresh, on this target or on a transform of it."""
     kernel, keep = target.kernel, asked.keep
     kernel.caller.may_spread &= asked.threads != 1 and asked.executor is None
@@ -191,7 +195,14 @@ def _open(target: Target, chains: int, asked: Options, monitor: Monitor, stack: 
         checkpoint = stack.enter_context(Checkpoint(asked.checkpoint, header, any_seed=asked.any_seed))
         seed = np.random.SeedSequence(**checkpoint.header["seed"])
     return lambda chosen: Run(
-        chosen, Evaluator(chosen, workers, monitor), workers, monitor, seed_sequence(seed), keep, checkpoint, remote
+        chosen,
+        Evaluator(chosen, workers, monitor),
+        workers,
+        monitor,
+        seed_sequence(seed),
+        keep,
+        checkpoint,
+        remote,
     )
 
 
@@ -210,18 +221,7 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
             require_identified(evaluator, found.modes[0])
         return found
 
-    def search_if_summed() -> Survey:
-        try:
-            found = search()
-        except ModelError as error:  # with the integers, there are more ways to find a start, and to say what is wrong
-            raise UnsuitedSumError from error
-        if evaluator.may_lose_mass(np.vstack([found.starts, *(mode.centre for mode in found.modes)])):
-            raise TruncationError
-        if not found.complete:  # as when each value of an integer makes a mode
-            raise UnsuitedSumError
-        return found
-
-    chosen = search_if_summed if isinstance(target, Summed) else search
+    chosen = functools.partial(suitable_survey, search, evaluator)
     survey = run.checkpoint.survey(chosen, evaluator) if run.checkpoint else chosen()
     evaluator.verify(survey.starts[:4], evaluator.values(survey.starts[:4]))
     return survey

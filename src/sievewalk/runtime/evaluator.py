@@ -126,13 +126,6 @@ class Evaluator:
         full, log_chances = self.run(self._completion, np.column_stack([points, np.arange(len(points))]))
         return full, log_chances
 
-    def may_lose_mass(self, points: Array) -> bool:
-        """Whether, at any of the points, a sum over a window of values may leave out mass."""
-        target = self.target
-        if not isinstance(target, Summed) or not target.is_truncated:
-            return False
-        return bool(self.run(self.compile([target.may_lose_mass]), points)[0].any())
-
     def natural(self, points: Array) -> tuple[dict[str, Array], Array]:
         """All the parameters' values at a few points, and the log density there less the kernel's value."""
         target, (points, log_chances) = self.target, self.completed(points)

@@ -17,6 +17,7 @@ from sievewalk.target.target import Factor
 
 # Integers that share terms are a chain if they can be, unless they have so few joint values.
 _FEW_STATES = 16
+_MANY_CELLS = 16
 
 
 class Piece(NamedTuple):
@@ -68,7 +69,9 @@ def _opened(factors: list[Factor], integers: list[Node]) -> list[tuple[Node, Nod
 
 
 def _is_count(node: Node, floated: dict[Node, Node]) -> bool:
-    return any(each in floated or each.op == "reduce" for each in ancestry([node], lambda each: each.size > 1))
+    return any(
+        each in floated or each.op == "reduce" for each in ancestry([node], lambda each: each.size > 1)
+    )
 
 
 def _listed(reach: Reach, entries: Node) -> Array:
@@ -96,6 +99,11 @@ class Cells:
     @property
     def size(self) -> int:
         return self.steps * self.chains
+
+    @property
+    def are_few(self) -> bool:
+        """Then Gibbs mixes well, and each state may have a mode of its own."""
+        return self.size < _MANY_CELLS
 
     @property
     def states(self) -> Array:

@@ -51,7 +51,9 @@ class Summed(Target):
 
     def __init__(self, whole: Target, summed: list[str], pieces: list[Piece], cells: Cells) -> None:
         self.whole, self.summed, self.cells, self._pieces = whole, summed, cells, pieces
-        self._lay_out(whole.kernel, {name: each for name, each in whole.supports.items() if name not in summed})
+        self._lay_out(
+            whole.kernel, {name: each for name, each in whole.supports.items() if name not in summed}
+        )
         self._low, self._high = bounds(whole, summed)
         self.is_truncated = bool((self._low + cells.count <= self._high).any())
         self.states = int(cells.states.max())
@@ -124,7 +126,9 @@ class Summed(Target):
             rows, owners = zip(*scalars, strict=True)
             parts.append((ONE, _by_cell(arrays.stack(rows), np.concatenate(owners), size, columns)))
         # Constants come first, and so are added once and for all.
-        terms = sorted((multiplier * part for multiplier, part in parts), key=lambda each: not each.is_constant)
+        terms = sorted(
+            (multiplier * part for multiplier, part in parts), key=lambda each: not each.is_constant
+        )
         return broadcast(simplify(sum(terms, constant(0.0))), (size, count))
 
     def _link_weights(self, pieces: list[Piece]) -> Node:
@@ -160,6 +164,12 @@ class Summed(Target):
         drawn = {name: arrays.gather(values, [at]) for name, at in self._by_name().items()}
         return drawn, joint - self._marginal.total
 
+    def coarse_density(self, stride: int) -> Node:
+        """Roughly the density with a window so many times as long, from the values that lie a stride apart."""
+        table = self._low[:, None] + stride * np.arange(self.states)
+        weights = _or_zero_density(self._log_weights(self._pieces, table), table <= self._high[:, None])
+        return combine(self.factors[:-1]) + arrays.total(arrays.logsumexp(weights, -1) + np.log(stride))
+
     @cached_property
     def may_lose_mass(self) -> Node:
         """Whether, given the free variables, the values beyond a window cannot be shown to be negligible.
@@ -169,7 +179,9 @@ class Summed(Target):
         if not self.is_truncated:
             return constant(False)
         gaps = self.states * 2.0 ** np.arange(_RUNGS)
-        rungs = self._low[:, None] + gaps + np.arange(_RUNGS)  # odd and even, as some values may be impossible
+        rungs = (
+            self._low[:, None] + gaps + np.arange(_RUNGS)
+        )  # odd and even, as some values may be impossible
         ladder = self._log_weights(self._pieces, np.minimum(rungs, self._high[:, None]))
         ladder = _or_zero_density(ladder, np.hstack([rungs[:, :1], rungs[:, :-1]]) <= self._high[:, None])
         shares = ladder + np.log(gaps) - self._marginal.entries[:, None]
@@ -196,7 +208,9 @@ def _by_cell(entries: Node, owners: Array, size: int, columns: Array | None) -> 
     if size * lengths.max() > _MOST_PADDING * len(owners):
         return arrays.scatter_add(rows, [owners[:, None], every], (size, len(every)))
     slots = np.arange(lengths.max())
-    places = np.argsort(owners, kind="stable").take((np.cumsum(lengths) - lengths)[:, None] + slots, mode="clip")
-    padded = arrays.gather(rows, [places[..., None], every])
-    used = slots < lengths[:, None]
-    return arrays.total(padded if used.all() else ops.where(used[..., None], padded, 0.0), 1)
+    places = np.argsort(owners, kind="stable").take(
+        (np.cumsum(lengths) - lengths)[:, None] + slots, mode="clip"
+    )
+    if (unused := slots >= lengths[:, None]).any():
+        rows, places[unused] = arrays.concatenate([rows, np.zeros((1, count))]), len(owners)
+    return arrays.total(arrays.gather(rows, [places[..., None], every]), 1)
