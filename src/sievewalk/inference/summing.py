@@ -60,6 +60,8 @@ def _windows(whole: Target, names: list[str]) -> Iterator[Summed]:
         return
     counts: Array = high - low + 1
     cells, window = lay_out(pieces, counts), _FIRST_WINDOW
+    if cells.are_few and len(numbers) < len(whole.integers):  # the others' updates would only get dearer
+        return
     while cells.chains == len(numbers) and not cells.are_few and counts.max() > 2 * window:
         if not _pays(pieces, short := lay_out(pieces, np.minimum(counts, window))):
             return
