@@ -206,7 +206,7 @@ def multivariate_normal(stream: Stream, mean: Operand, factor: Node, shape: Shap
     return stream.normal((*shape, factor.shape[1])) @ arrays.transpose(factor) + mean
 
 
-def _bartlett(stream: Stream, df: Operand, size: int) -> Node:
+def bartlett(stream: Stream, df: Operand, size: int) -> Node:
     """The lower factor of a standard Wishart matrix.
 
     Smith and Hocking (1972), "Wishart variate generator".
@@ -217,10 +217,10 @@ def _bartlett(stream: Stream, df: Operand, size: int) -> Node:
 
 
 def wishart(stream: Stream, df: Operand, scale: Node) -> Node:
-    factor = arrays.cholesky(scale) @ _bartlett(stream, df, scale.shape[0])
+    factor = arrays.cholesky(scale) @ bartlett(stream, df, scale.shape[0])
     return factor @ arrays.transpose(factor)
 
 
 def inverse_wishart(stream: Stream, df: Operand, scale: Node) -> Node:
-    root = arrays.solve_lower(_bartlett(stream, df, scale.shape[0]), arrays.transpose(arrays.cholesky(scale)))
+    root = arrays.solve_lower(bartlett(stream, df, scale.shape[0]), arrays.transpose(arrays.cholesky(scale)))
     return arrays.transpose(root) @ root

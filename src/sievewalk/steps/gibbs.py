@@ -3,6 +3,7 @@
 from sievewalk.adapt.base import Move
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
+from sievewalk.samplers.conjugate import Conjugate
 from sievewalk.samplers.enumeration import Enumeration
 from sievewalk.samplers.gibbs import OwnDraw
 from sievewalk.samplers.own_proposal import OwnProposal
@@ -10,6 +11,7 @@ from sievewalk.samplers.user_function import Function
 from sievewalk.steps.base import Step, listed_names
 from sievewalk.steps.slice import slice_move
 from sievewalk.target.block import Block
+from sievewalk.target.conjugacy import conditional
 from sievewalk.target.partition import partition
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
@@ -29,14 +31,19 @@ class Gibbs(Step):
     def moves(self, target: Target, numbers: Array, survey: Survey) -> list[Move]:
         if self.draw is not None:
             return [Move(OwnDraw(Block(target, numbers[None]), self.names, self.draw), {})]
-        for name in self.names:
-            if target.supports[name].dtype is not int:
-                raise ModelError(
-                    f"{name} is continuous, so it cannot be enumerated. Give its conditional, as in "
-                    f"Gibbs({name!r}, lambda rng, ...: ...), or use Slice({name!r}) or Reject({name!r})."
-                )
+        whole = [name for name in self.names if target.supports[name].dtype is int]
         moves = []
-        for block in partition(target, numbers, jointly=False):
+        for name in self.names:
+            if name in whole:
+                continue
+            if (found := conditional(target, name, survey)) is None:
+                raise ModelError(
+                    f"The conditional of {name} is not normal, gamma, inverse gamma, beta, Dirichlet, Wishart or "
+                    f"inverse Wishart. Give its draw, as in Gibbs({name!r}, lambda rng, ...: ...), or use "
+                    f"Slice({name!r}) or Reject({name!r})."
+                )
+            moves.append(Move(Conjugate(found), {}))
+        for block in partition(target, target.numbers_of(whole), jointly=False) if whole else ():
             moves.append(Move(sampler := Enumeration(block), sampler.ranges))
             if not sampler.complete:  # a slice can go any distance
                 moves.append(slice_move(block, survey))

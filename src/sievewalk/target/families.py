@@ -1,0 +1,206 @@
+"""The exponential families that a full conditional may belong to: Gelman and others (2013), appendix A.
+
+A log density is linear in its family's sufficient statistics, so its gradients at a few fixed probes give the natural
+parameters, as functions of the other parameters: compare Hoffman, Johnson and Tran (2018). That a conditional is of
+the family is only a guess here. `conjugacy.py` checks it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sievewalk.distributions import variates
+from sievewalk.graph import Array, Node, arrays, constant, ops, variable
+from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.random import Stream
+from sievewalk.graph.rewrite import substitute
+from sievewalk.graph.values import evaluate
+from sievewalk.supports import Covariance, Interval, Ordered, Simplex
+from sievewalk.target.block import Block
+from sievewalk.target.survey import Mode
+from sievewalk.target.target import Position
+
+
+class Conditional(ABC):
+    """A law for a block's free coordinates, which depends on the other coordinates alone."""
+
+    family: str  # in plain words, for the plan
+    natural: Sequence[Node]  # its parameters, in the free variables
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+    @abstractmethod
+    def draw(self, position: Position, stream: Stream) -> Node:
+        """Values for the block. Those of a draw outside the support are not finite."""
+
+    @abstractmethod
+    def log_density(self, position: Position) -> Node:
+        """Of each unit, up to terms that do not involve the block. NaN if the law is improper."""
+
+    def _natural(self, position: Position) -> list[Node]:
+        return self.block.target.at(self.natural, position)
+
+    def _slope(self, probe: Array) -> Node:
+        """The gradient of the target where the block has these values."""
+        values = constant(probe.reshape(self.block.shape))
+        return arrays.reshape(self.block.gradient(self.block.target.free, values), probe.shape)
+
+
+class _Form(NamedTuple):
+    """A law of one number x, whose log density is a * first(x) - b * second(x). The draw may use x's bounds."""
+
+    family: str
+    statistics: Callable[[Node], tuple[Node, Node]]
+    is_proper: Callable[[Node, Node], Node]
+    draw: Callable[[Stream, Node, Node, Array, Array], Node]
+
+
+def _normal(centre: Array) -> _Form:
+    def draw(stream: Stream, a: Node, b: Node, low: Array, high: Array) -> Node:
+        mean, sd = centre + a / b, 1 / ops.sqrt(b)
+        if np.isinf([low, high]).all():
+            return mean + sd * stream.normal(mean.shape)
+        return variates.truncated_normal(stream, mean, sd, low, high)
+
+    return _Form("normal", lambda x: (x - centre, ops.square(x - centre) / 2), lambda a, b: b > 0, draw)
+
+
+def _gamma(family: str, power: int) -> _Form:
+    """It is x to this power that is gamma."""
+    return _Form(
+        family,
+        lambda x: (ops.log(x), x**power),
+        lambda a, b: ((a + 1) / power > 0) & (b > 0),
+        lambda stream, a, b, *_: ops.exp((variates.log_gamma(stream, (a + 1) / power) - ops.log(b)) / power),
+    )
+
+
+_GAMMAS = [
+    _gamma("gamma", 1),
+    _gamma("inverse gamma", -1),
+    _gamma("root inverse gamma", -2),
+    _gamma("root gamma", 2),
+]
+_BETA = _Form(
+    "beta",
+    lambda x: (ops.log(x), -ops.log1p(-x)),
+    lambda a, b: (a > -1) & (b > -1),
+    lambda stream, a, b, *_: variates.beta(stream, a + 1, b + 1),
+)
+
+
+class Entrywise(Conditional):
+    """The entries of one parameter, which are independent given the rest."""
+
+    def __init__(self, block: Block, form: _Form, probes: Array) -> None:
+        super().__init__(block)
+        self.form, self.family, (self.name,) = form, form.family, block.names
+        self.support = block.target.supports[self.name]
+        # By the chain rule, each probe gives one equation in a and b for each entry.
+        x = variable(self.support.shape)
+        free = self.support.unconstrain(x)
+        parts = [*form.statistics(x), self.support.constrain(free).log_jacobian]
+        derivatives, equations = [gradient(part, [x])[0] for part in parts], []
+        for probe in probes:
+            value = self.support.constrain(constant(probe)).value
+            first, second, jacobian = evaluate(derivatives, {x: value.value})
+            slope = variable(x.shape)
+            (pulled,) = gradient(free * slope, [x])
+            equations.append((first, second, substitute([pulled], {x: value, slope: self._slope(probe)})[0] - jacobian))
+        (p, q, one), (r, s, other) = equations
+        self.natural = [(s * one - q * other) / (p * s - q * r), (r * one - p * other) / (p * s - q * r)]
+
+    def draw(self, position: Position, stream: Stream) -> Node:
+        support, (a, b) = self.support, self._natural(position)
+        low, high = (support.low, support.high) if isinstance(support, Interval) else support.extent
+        value = self.form.draw(stream, a, b, np.asarray(low), np.asarray(high))
+        return self.block.read({self.name: support.unconstrain(value)})
+
+    def log_density(self, position: Position) -> Node:
+        a, b = self._natural(position)
+        first, second = self.form.statistics(self.support.constrain(position[self.name]).value)
+        each = ops.where(self.form.is_proper(a, b), a * first - b * second, np.nan)
+        return arrays.total(self.block.read({self.name: each}), -1) + self.block.log_jacobian(position)
+
+
+class Dirichlet(Conditional):
+    """In log ratios, the gradient is alpha less its sum times the shares."""
+
+    family = "Dirichlet"
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        count, slope = block.width + 1, self._slope(np.zeros(block.width))
+        tilted = self._slope(np.log(count + 1) * np.eye(1, block.width)[0])
+        total = (slope[0] - tilted[0]) / ((count + 1) / (2 * count) - 1 / count)
+        self.natural = [arrays.flatten([slope, -arrays.total(slope)]) + total / count]
+
+    def draw(self, position: Position, stream: Stream) -> Node:
+        logs = variates.log_gamma(stream, *self._natural(position))
+        return (logs[:-1] - logs[-1])[None]
+
+    def log_density(self, position: Position) -> Node:
+        (alpha,), ratios = self._natural(position), arrays.flatten([self.block.read(position), 0.0])
+        return arrays.total(ops.where(alpha > 0, alpha * (ratios - arrays.logsumexp(ratios)), np.nan))[None]
+
+
+class Wishart(Conditional):
+    """It is the matrix to this power, 1 or -1, that is Wishart. The probes are diagonal, with about these `scales`.
+
+    There the gradient in the free coordinates is power * (df * I - S), where S is the inverse scale in their units.
+    """
+
+    def __init__(self, block: Block, power: int, log_scales: Array) -> None:
+        super().__init__(block)
+        self.power, self.family = power, "Wishart" if power > 0 else "inverse Wishart"
+        size, below = len(log_scales), np.zeros(block.width - len(log_scales))
+        slope, doubled = (power * self._slope(np.r_[log_scales + shift, below]) for shift in (0, np.log(2)))
+        df = slope[0] + (slope[0] - doubled[0]) / (4.0**power - 1)
+        places = np.diag(np.arange(size))
+        places[np.tril_indices(size, -1)] = np.arange(size, block.width)
+        units = np.exp(-power * np.add.outer(log_scales, log_scales))
+        self.natural = [df, (df * np.eye(size) - slope[np.maximum(places, places.T)]) * units]
+
+    def draw(self, position: Position, stream: Stream) -> Node:
+        """As a triangular factor, so that the matrix is never formed."""
+        df, spread = self._natural(position)
+        size = spread.shape[0]
+        bartlett = variates.bartlett(stream, df, size)
+        if self.power > 0:
+            upper = arrays.cholesky(spread[::-1, ::-1])[::-1, ::-1]
+            factor = arrays.solve_lower(arrays.transpose(upper), bartlett)
+        else:
+            inverse = arrays.solve_lower(arrays.transpose(bartlett)[::-1, ::-1], np.eye(size))
+            factor = arrays.cholesky(spread) @ inverse
+        scales = arrays.diagonal(factor)
+        return arrays.flatten([ops.log(scales), (factor / scales[:, None])[np.tril_indices(size, -1)]])[None]
+
+    def log_density(self, position: Position) -> Node:
+        (df, spread), (name,) = self._natural(position), self.block.names
+        support, free, size = self.block.target.supports[name], position[name], spread.shape[0]
+        value = support.constrain(free).value
+        factor = support.shortcuts(value, free)[arrays.cholesky(value)]
+        root = arrays.transpose(factor) if self.power > 0 else arrays.solve_lower(factor, np.eye(size))
+        height = self.power * df * arrays.total(free[:size]) - arrays.total(ops.square(root @ arrays.cholesky(spread))) / 2
+        return ops.where(df > size - 1, height, np.nan)[None]
+
+
+def guesses(block: Block, mode: Mode) -> Iterator[Conditional]:
+    """The families that suit the support of the one parameter that the block holds."""
+    (name,) = block.names
+    support, numbers = block.target.supports[name], block.target.numbers[name]
+    centre, width = mode.centre[numbers], mode.widths[numbers]
+    if isinstance(support, Simplex):
+        yield Dirichlet(block)
+    elif isinstance(support, Covariance):
+        yield from (Wishart(block, power, centre[: support.shape[0]]) for power in (-1, 1))
+    elif isinstance(support, Interval | Ordered):
+        low, high = (support.low, np.inf) if isinstance(support, Ordered) else support.extent
+        # A step in a bounded entry's free coordinate is one in its log.
+        step = width if np.isinf([low, high]).all() and isinstance(support, Interval) else 0.5
+        forms = [_BETA] * (low >= 0 and high <= 1) + _GAMMAS * (low >= 0)
+        for form in [*forms, _normal(support.constrain(constant(centre)).value.value)]:
+            yield Entrywise(block, form, np.array([centre, centre + step]))
