@@ -191,7 +191,6 @@ def test_a_draw_that_ignores_a_constraint_is_an_error():
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        (sw.Gibbs("v"), "v is continuous"),
         (sw.Gibbs("v", lambda u: u), "random generator first"),
         (sw.Gibbs("v", lambda rng, w: w), "takes 'w'"),
         (sw.Gibbs("v", stats.norm()), "needs a function"),

@@ -13,23 +13,31 @@ from sievewalk.adapt.base import Move
 from sievewalk.adapt.moments import Quartiles
 from sievewalk.adapt.step_size import StepSize
 from sievewalk.graph import Array
+from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.numerics.sparse import Band
+from sievewalk.samplers.base import WORK_OF_A_COORDINATE
 from sievewalk.samplers.independence import Independent, mixture_tuning
 from sievewalk.samplers.metropolis import MetropolisHastings
 from sievewalk.samplers.symmetry import Symmetry
 from sievewalk.samplers.tailored import CrankNicolson, Tailored
+from sievewalk.steps.gibbs import conjugate_moves
 from sievewalk.steps.hamiltonian import hamiltonian_move
 from sievewalk.steps.independence import WIDEST_MIXTURE, fitted_move
 from sievewalk.steps.slice import Slice, slice_move
 from sievewalk.target.block import Block
+from sievewalk.target.conjugacy import may_be_conjugate
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
 from sievewalk.target.normals import ConditionalNormal
 from sievewalk.target.survey import Survey
+from sievewalk.target.target import Target
 
 # More hyperparameters than this seldom mix well by the non-centred move alone.
 _MOST_NON_CENTRED_ALONE = 12
+_MOST_SLICED, _LONGEST_LOOP = 3, 64
+# What Hamiltonian Monte Carlo takes for an effective draw. A Gibbs sweep that costs less goes before it.
+_GRADIENTS_A_DRAW = 30
 
 
 def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
@@ -54,6 +62,13 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
         with contextlib.suppress(NotDifferentiableError):
             moves, unfitted = _by_level(hierarchy, survey)
             yield jumps() + moves + non_centred(unfitted)
+    gibbs = [] if hierarchy.levels else _by_conjugacy(hierarchy, survey)
+    if (
+        cheap := 0
+        < sum(move.work for move in gibbs)
+        < _GRADIENTS_A_DRAW * (3 * target.work + WORK_OF_A_COORDINATE * target.size)
+    ):
+        yield jumps() + gibbs + non_centred(numbers)
     try:
         if interwoven := non_centred(numbers):
             yield [*jumps(), hamiltonian_move(whole, survey, refines=False), *interwoven]
@@ -73,6 +88,8 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
             fitted_move(whole, survey),
             *non_centred(numbers),
         ]
+    if gibbs and not cheap:
+        yield jumps() + gibbs + non_centred(numbers)
     yield jumps() + Slice().moves(target, numbers, survey) + non_centred(numbers)
 
 
@@ -107,10 +124,35 @@ def _by_level(hierarchy: Hierarchy, survey: Survey) -> tuple[list[Move], Array]:
             unfitted = np.union1d(unfitted, level.numbers)
     # The sets move apart, as the terms of one are often far dearer.
     for own in hierarchy.sets(hierarchy.top if len(hierarchy.top) > _MOST_NON_CENTRED_ALONE else still):
-        if len(own) <= 3:
-            moves += [move for each in own[:, None] for move in Slice().moves(target, each, survey)]
-        else:
-            moves.append(
-                hamiltonian_move(Block(target, own[None]), survey, refines=bool(np.isin(own, still).any()))
-            )
+        drawn, left = _conjugate(target, own, survey) if len(own) > _MOST_SLICED else ([], own)
+        moves += drawn + _centred(target, left, survey, refines=bool(np.isin(left, still).any()))
     return moves, unfitted
+
+
+def _by_conjugacy(hierarchy: Hierarchy, survey: Survey) -> list[Move]:
+    """Gibbs draws and other moves for the rest, or none if that would be most of the coordinates."""
+    drawn, left = _conjugate(hierarchy.target, hierarchy.numbers, survey)
+    return drawn and drawn + _centred(hierarchy.target, left, survey, refines=True)
+
+
+def _conjugate(target: Target, numbers: Array, survey: Survey) -> tuple[list[Move], Array]:
+    """Draws for most of these coordinates, or else for none, and those that are left."""
+    names = [name for name in target.names_of(numbers) if np.isin(target.numbers[name], numbers).all()]
+    # The check runs in NumPy, where a long graph or loop would take much of the run's time.
+    slow = target.is_long or any(
+        node.op == "loop" and node.detail.length > _LONGEST_LOOP for node in ancestry([target.density])
+    )
+    names = [] if slow else [name for name in names if may_be_conjugate(target, [name])]
+    if 2 * len(target.numbers_of(names)) > len(numbers):
+        drawn, failed = conjugate_moves(target, names, survey)
+        if 2 * len(left := np.union1d(failed, np.setdiff1d(numbers, target.numbers_of(names)))) < len(
+            numbers
+        ):
+            return drawn, left
+    return [], numbers
+
+
+def _centred(target: Target, numbers: Array, survey: Survey, *, refines: bool) -> list[Move]:
+    if len(numbers) <= _MOST_SLICED:
+        return [move for each in numbers[:, None] for move in Slice().moves(target, each, survey)]
+    return [hamiltonian_move(Block(target, numbers[None]), survey, refines=refines)]

@@ -7,7 +7,6 @@ and otherwise keeps the target invariant, as at a truncation.
 import numpy as np
 
 from sievewalk.graph import arrays, ops
-from sievewalk.graph.passes.work import work
 from sievewalk.samplers.base import Info, Nodes, Sampler, Tuning
 from sievewalk.samplers.chain import Chain
 from sievewalk.target.block import Block
@@ -24,7 +23,7 @@ class Conjugate(Sampler):
     def __init__(self, conditional: Conditional) -> None:
         super().__init__(conditional.block)
         self.conditional, self.method = conditional, f"Gibbs from its {conditional.family} conditional"
-        self._rare, self._work = _RARE_IN_WARMUP, work(conditional.natural)
+        self._rare, self._work = _RARE_IN_WARMUP, conditional.work
 
     def step(self, chain: Chain, block: Block, tuning: Nodes) -> Nodes:
         old, drawn = chain.position, self.conditional.draw(chain.position, chain.stream)

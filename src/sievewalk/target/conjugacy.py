@@ -5,38 +5,67 @@ kernel's own values, near and far, at several values of the other parameters.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sievewalk.graph import Array, arrays, variable
-from sievewalk.graph.node import ancestry
+from sievewalk.graph import Array, arrays, ops, variable
+from sievewalk.graph.node import ancestry, dependents
 from sievewalk.graph.partial import along
 from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
+from sievewalk.graph.values import STRUCTURAL
+from sievewalk.numerics.sparse import WIDEST_UNROLLED
 from sievewalk.supports import Interval, Support
 from sievewalk.target.block import Block
-from sievewalk.target.families import Conditional, guesses
+from sievewalk.target.families import Conditional, Normal, families
 from sievewalk.target.kronecker import Kronecker
 from sievewalk.target.partition import Neighbours
-from sievewalk.target.survey import Survey
-from sievewalk.target.target import Target
+from sievewalk.target.survey import Mode, Survey
+from sievewalk.target.target import Target, smooth_part
 
 # In widths of the mode. A free coordinate that is a log goes no farther than the second.
-_DISTANCES, _FARTHEST_LOG = (3, -3, 30, -30, 1000, -1000), 3
+_DISTANCES, _FARTHEST_LOG = (3, -30, 1000, -1000), 3
 # Of a change in log density. The sampler corrects for any error, so this only has to tell families apart.
 _TOLERANCE = 1e-5
+# A basis is dense, and takes three gradients a row to find.
+_MOST_ROWS = 600
+# No family's density needs another function of its variate. Pivoting and the maps of supports need the choices.
+_ELEMENTARY = {
+    *STRUCTURAL, *ops.INTEGRAL, *ops.COMPARISONS, *ops.BITWISE,
+    "variable", "divide", "fma", "sqrt", "power", "exp", "log", "log1p", "where",
+} - {"callback"}  # fmt: skip
+
+
+def may_be_conjugate(target: Target, names: Sequence[str]) -> bool:
+    """A quick test on the graph alone. Parameters that take any real value must be jointly normal."""
+    density = smooth_part(target.factors_with(target.numbers_of(names)))
+    ordered, free = ancestry([density]), [target.free[name] for name in names]
+    if all(_is_real(target.supports[name]) for name in names):
+        return degrees(ordered, free)[density] <= 2
+    return all(node.op in _ELEMENTARY for node in dependents(ordered, free))
 
 
 @np.errstate(all="ignore")
-def conditional(target: Target, name: str, survey: Survey) -> Conditional | None:
-    """Of one continuous parameter, if it is of a known family."""
-    if not target.kernel.compiled:
-        return None
-    points = _points(target, survey)
-    with contextlib.suppress(NotDifferentiableError):
-        return next((each for each in _guesses(target, name, survey, points) if _fits(each, survey, points)), None)
-    return None
+def conditionals(target: Target, names: Sequence[str], survey: Survey) -> list[Conditional]:
+    """Of those continuous parameters whose family is known. Ones that are jointly normal share a block."""
+    groups: list[list[str]] = []
+    for name in sorted(names, key=lambda name: -target.free[name].size):
+        if may_be_conjugate(target, [name]):
+            real = (each for each in groups if all(_is_real(target.supports[one]) for one in [*each, name]))
+            if group := next((each for each in real if may_be_conjugate(target, [*each, name])), None):
+                group.append(name)
+            else:
+                groups.append([name])
+    found, points = [], _points(target, survey)
+    for group in groups:
+        with contextlib.suppress(NotDifferentiableError):
+            guesses = _guesses(target, group, survey.modes[0], points[1])
+            if fitting := next((each for each in guesses if _fits(each, survey.modes[0], points)), None):
+                found.append(fitting)
+            elif len(group) > 1:
+                groups += [[name] for name in group]
+    return found
 
 
 def _is_real(support: Support) -> bool:
@@ -44,32 +73,55 @@ def _is_real(support: Support) -> bool:
 
 
 def _points(target: Target, survey: Survey) -> list[Array]:
-    """Values for the other parameters: the mode, a point well off it, and the starts of two chains."""
+    """Values for the other parameters: the mode, a point well off it, and a chain's start."""
     mode, rng = survey.modes[0], np.random.default_rng(0)
     offset = np.minimum(3 * mode.widths, 0.5) * rng.normal(size=target.size) * ~target.mask(target.integers)
-    return [mode.centre, mode.centre + offset, survey.starts[0], survey.starts[-1]]
+    return [mode.centre, mode.centre + offset, survey.starts[-1]]
 
 
-def _guesses(target: Target, name: str, survey: Survey, points: list[Array]) -> Iterator[Conditional]:
-    numbers, mode = target.numbers[name], survey.modes[0]
-    block, real = Block(target, numbers.reshape(1, -1)), _is_real(target.supports[name])
-    if real and degrees(ancestry([block.smooth_density]), [target.free[name]])[block.smooth_density] > 2:
+def _guesses(target: Target, names: list[str], mode: Mode, other: Array) -> Iterator[Conditional]:
+    """The cheapest to draw from come first."""
+    graph = Neighbours(target, numbers := target.numbers_of(names))
+    if len(names) == 1:
+        # Entries that are seen to be independent are accepted one by one, which matters if they are truncated.
+        apart = graph.components(1)
+        yield from families(Block(target, apart[0] if apart else numbers[None]), mode)
+    if not _is_real(target.supports[names[0]]):
         return
-    # Entries that are seen to be independent are accepted one by one, which matters if they are truncated.
-    apart = Neighbours(target, numbers.ravel()).components(1)
-    yield from guesses(Block(target, apart[0]) if apart else block, mode)
-    if real and numbers.ndim == 2 and min(numbers.shape) > 1:
-        for table in sorted([numbers, numbers.T], key=len, reverse=True):
+    if ((units := graph.components(WIDEST_UNROLLED)) and len(units) == 1) or len(numbers) <= WIDEST_UNROLLED:
+        yield Normal(Block(target, units[0] if units and len(units) == 1 else numbers[None]), mode)
+    else:
+        for table in _tables([target.numbers[name] for name in names]):
             with contextlib.suppress(np.linalg.LinAlgError):
-                yield Kronecker(Block(target, table.reshape(1, -1)), len(table), mode, points[1])
+                if len(table) <= _MOST_ROWS:
+                    yield Kronecker(Block(target, table.reshape(1, -1)), len(table), mode, other)
 
 
-def _fits(guess: Conditional, survey: Survey, points: list[Array]) -> bool:
+def _tables(owns: list[Array]) -> Iterator[Array]:
+    """The ways to stack some parameters' coordinates as rows: along each axis of the first, and in one column."""
+    for axis in range(-1, -owns[0].ndim - 1, -1):
+        length = owns[0].shape[axis]
+        if length > 1 and all(length in own.shape for own in owns):
+            axes = [
+                axis if own.shape[axis:][:1] == (length,) and own.ndim >= -axis else own.shape.index(length)
+                for own in owns
+            ]
+            table = np.vstack(
+                [np.moveaxis(own, at, -1).reshape(-1, length) for own, at in zip(owns, axes, strict=True)]
+            )
+            if len(table) > 1:
+                yield table
+    yield np.concatenate([own.ravel() for own in owns])[:, None]
+
+
+def _fits(guess: Conditional, mode: Mode, points: list[Array]) -> bool:
     """Where a guard makes the density zero it says nothing, as the sampler rejects such draws."""
-    block, target, mode = guess.block, guess.block.target, survey.modes[0]
+    block, target = guess.block, guess.block.target
     values, rng = variable(block.shape), np.random.default_rng(0)
     position = block.write(target.free, values)
-    both = arrays.flatten([*target.at([block.smooth_density], position), arrays.total(guess.log_density(position))])
+    both = arrays.flatten(
+        [*target.at([block.smooth_density], position), arrays.total(guess.log_density(position))]
+    )
     farthest = np.inf if all(_is_real(target.supports[name]) for name in block.names) else _FARTHEST_LOG
     compared = 0
     for point in points:
@@ -81,7 +133,9 @@ def _fits(guess: Conditional, survey: Survey, points: list[Array]) -> bool:
             far_kernel, far_guessed = heights(point[block.numbers] + offset.clip(-farthest, farthest))
             if np.isfinite(far_kernel):
                 change = far_kernel - kernel
-                if not abs(far_guessed - guessed - change) < _TOLERANCE * (1 + abs(change)) + 1e-12 * abs(kernel):
+                if not abs(far_guessed - guessed - change) < _TOLERANCE * (1 + abs(change)) + 1e-12 * abs(
+                    kernel
+                ):
                     return False
                 compared += 1
     return compared >= len(_DISTANCES)

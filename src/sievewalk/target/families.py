@@ -14,11 +14,14 @@ import numpy as np
 from sievewalk.distributions import variates
 from sievewalk.graph import Array, Node, arrays, constant, ops, variable
 from sievewalk.graph.passes.derivatives import gradient
+from sievewalk.graph.passes.work import work
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
-from sievewalk.supports import Covariance, Interval, Ordered, Simplex
+from sievewalk.numerics.sparse import Rows
+from sievewalk.supports import Covariance, Interval, Ordered, Simplex, Support
 from sievewalk.target.block import Block
+from sievewalk.target.normals import ConditionalNormal
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Position
 
@@ -28,6 +31,7 @@ class Conditional(ABC):
 
     family: str  # in plain words, for the plan
     natural: Sequence[Node]  # its parameters, in the free variables
+    overflows = False  # whether its draws may fall outside the support
 
     def __init__(self, block: Block) -> None:
         self.block = block
@@ -40,19 +44,36 @@ class Conditional(ABC):
     def log_density(self, position: Position) -> Node:
         """Of each unit, up to terms that do not involve the block. NaN if the law is improper."""
 
+    @property
+    def work(self) -> float:
+        return work(self.natural)
+
     def _natural(self, position: Position) -> list[Node]:
         return self.block.target.at(self.natural, position)
 
-    def _slope(self, probe: Array) -> Node:
-        """The gradient of the target where the block has these values."""
-        values = constant(probe.reshape(self.block.shape))
-        return arrays.reshape(self.block.gradient(self.block.target.free, values), probe.shape)
+
+def slope_at(block: Block, probe: Array) -> Node:
+    """The gradient of the target where the block has these free coordinates."""
+    values = constant(probe.reshape(block.shape))
+    return arrays.reshape(block.gradient(block.target.free, values), probe.shape)
+
+
+def _on_natural_scale(block: Block, support: Support, probe: Array) -> tuple[Array, Node]:
+    """The values at a probe and the kernel's gradient in them, by the chain rule."""
+    value, x, slope = support.constrain(constant(probe)).value, variable(probe.shape), variable(probe.shape)
+    free = support.unconstrain(x)
+    found = gradient(arrays.total(free * slope) - arrays.total(support.constrain(free).log_jacobian), [x])
+    return value.value, substitute(found, {x: value, slope: slope_at(block, probe)})[0]
 
 
 class _Form(NamedTuple):
-    """A law of one number x, whose log density is a * first(x) - b * second(x). The draw may use x's bounds."""
+    """A law of one number x, whose log density is a * first(x) - b * second(x).
+
+    It has no `extent` of its own if its draw keeps to the bounds that it is given.
+    """
 
     family: str
+    extent: tuple[float, float] | None
     statistics: Callable[[Node], tuple[Node, Node]]
     is_proper: Callable[[Node, Node], Node]
     draw: Callable[[Stream, Node, Node, Array, Array], Node]
@@ -65,13 +86,14 @@ def _normal(centre: Array) -> _Form:
             return mean + sd * stream.normal(mean.shape)
         return variates.truncated_normal(stream, mean, sd, low, high)
 
-    return _Form("normal", lambda x: (x - centre, ops.square(x - centre) / 2), lambda a, b: b > 0, draw)
+    return _Form("normal", None, lambda x: (x - centre, ops.square(x - centre) / 2), lambda a, b: b > 0, draw)
 
 
 def _gamma(family: str, power: int) -> _Form:
     """It is x to this power that is gamma."""
     return _Form(
         family,
+        (0, np.inf),
         lambda x: (ops.log(x), x**power),
         lambda a, b: ((a + 1) / power > 0) & (b > 0),
         lambda stream, a, b, *_: ops.exp((variates.log_gamma(stream, (a + 1) / power) - ops.log(b)) / power),
@@ -86,6 +108,7 @@ _GAMMAS = [
 ]
 _BETA = _Form(
     "beta",
+    (0, 1),
     lambda x: (ops.log(x), -ops.log1p(-x)),
     lambda a, b: (a > -1) & (b > -1),
     lambda stream, a, b, *_: variates.beta(stream, a + 1, b + 1),
@@ -95,35 +118,60 @@ _BETA = _Form(
 class Entrywise(Conditional):
     """The entries of one parameter, which are independent given the rest."""
 
-    def __init__(self, block: Block, form: _Form, probes: Array) -> None:
+    def __init__(self, block: Block, form: _Form, probes: list[tuple[Array, Node]]) -> None:
+        """Each probe has values and the kernel's gradient there, which is one equation in each entry's a and b."""
         super().__init__(block)
         self.form, self.family, (self.name,) = form, form.family, block.names
         self.support = block.target.supports[self.name]
-        # By the chain rule, each probe gives one equation in a and b for each entry.
+        boxed = isinstance(self.support, Interval)
+        self.bounds = np.array(
+            [self.support.low, self.support.high]
+            if isinstance(self.support, Interval)
+            else self.support.extent
+        )
+        self.overflows = not boxed or bool(form.extent and (form.extent != self.bounds.T).any())
         x = variable(self.support.shape)
-        free = self.support.unconstrain(x)
-        parts = [*form.statistics(x), self.support.constrain(free).log_jacobian]
-        derivatives, equations = [gradient(part, [x])[0] for part in parts], []
-        for probe in probes:
-            value = self.support.constrain(constant(probe)).value
-            first, second, jacobian = evaluate(derivatives, {x: value.value})
-            slope = variable(x.shape)
-            (pulled,) = gradient(free * slope, [x])
-            equations.append((first, second, substitute([pulled], {x: value, slope: self._slope(probe)})[0] - jacobian))
+        derivatives = [gradient(each, [x])[0] for each in form.statistics(x)]
+        equations = [(*evaluate(derivatives, {x: value}), slope) for value, slope in probes]
         (p, q, one), (r, s, other) = equations
         self.natural = [(s * one - q * other) / (p * s - q * r), (r * one - p * other) / (p * s - q * r)]
 
     def draw(self, position: Position, stream: Stream) -> Node:
-        support, (a, b) = self.support, self._natural(position)
-        low, high = (support.low, support.high) if isinstance(support, Interval) else support.extent
-        value = self.form.draw(stream, a, b, np.asarray(low), np.asarray(high))
-        return self.block.read({self.name: support.unconstrain(value)})
+        a, b = self._natural(position)
+        value = self.form.draw(stream, a, b, self.bounds[0], self.bounds[1])
+        return self.block.read({self.name: self.support.unconstrain(value)})
 
     def log_density(self, position: Position) -> Node:
         a, b = self._natural(position)
         first, second = self.form.statistics(self.support.constrain(position[self.name]).value)
         each = ops.where(self.form.is_proper(a, b), a * first - b * second, np.nan)
         return arrays.total(self.block.read({self.name: each}), -1) + self.block.log_jacobian(position)
+
+
+class Normal(Conditional):
+    """Of any covariance. Where the conditional is quadratic, its normal approximation is exact."""
+
+    family = "normal"
+
+    def __init__(self, block: Block, mode: Mode) -> None:
+        super().__init__(block)
+        self.normal = ConditionalNormal(block, Rows())
+        given = {"reference": mode.centre, "scales": mode.widths}
+        self._fixed = {
+            node: constant(given[name][block.numbers]) for name, node in self.normal.variables.items()
+        }
+
+    @property
+    def work(self) -> float:
+        return self.normal.work
+
+    def draw(self, position: Position, stream: Stream) -> Node:
+        standard = [stream.normal(each.shape) for each in self.normal.standardise(position)]
+        return substitute([self.normal.restore(position, standard)], self._fixed)[0]
+
+    def log_density(self, position: Position) -> Node:
+        standard = substitute(self.normal.standardise(position), self._fixed)
+        return -self.normal.algebra.dot(standard, standard) / 2
 
 
 class Dirichlet(Conditional):
@@ -133,8 +181,8 @@ class Dirichlet(Conditional):
 
     def __init__(self, block: Block) -> None:
         super().__init__(block)
-        count, slope = block.width + 1, self._slope(np.zeros(block.width))
-        tilted = self._slope(np.log(count + 1) * np.eye(1, block.width)[0])
+        count, slope = block.width + 1, slope_at(block, np.zeros(block.width))
+        tilted = slope_at(block, np.log(count + 1) * np.eye(1, block.width)[0])
         total = (slope[0] - tilted[0]) / ((count + 1) / (2 * count) - 1 / count)
         self.natural = [arrays.flatten([slope, -arrays.total(slope)]) + total / count]
 
@@ -157,7 +205,9 @@ class Wishart(Conditional):
         super().__init__(block)
         self.power, self.family = power, "Wishart" if power > 0 else "inverse Wishart"
         size, below = len(log_scales), np.zeros(block.width - len(log_scales))
-        slope, doubled = (power * self._slope(np.r_[log_scales + shift, below]) for shift in (0, np.log(2)))
+        slope, doubled = (
+            power * slope_at(block, np.r_[log_scales + shift, below]) for shift in (0, np.log(2))
+        )
         df = slope[0] + (slope[0] - doubled[0]) / (4.0**power - 1)
         places = np.diag(np.arange(size))
         places[np.tril_indices(size, -1)] = np.arange(size, block.width)
@@ -184,12 +234,15 @@ class Wishart(Conditional):
         value = support.constrain(free).value
         factor = support.shortcuts(value, free)[arrays.cholesky(value)]
         root = arrays.transpose(factor) if self.power > 0 else arrays.solve_lower(factor, np.eye(size))
-        height = self.power * df * arrays.total(free[:size]) - arrays.total(ops.square(root @ arrays.cholesky(spread))) / 2
+        height = (
+            self.power * df * arrays.total(free[:size])
+            - arrays.total(ops.square(root @ arrays.cholesky(spread))) / 2
+        )
         return ops.where(df > size - 1, height, np.nan)[None]
 
 
-def guesses(block: Block, mode: Mode) -> Iterator[Conditional]:
-    """The families that suit the support of the one parameter that the block holds."""
+def families(block: Block, mode: Mode) -> Iterator[Conditional]:
+    """Those that suit the support of the one parameter that the block holds."""
     (name,) = block.names
     support, numbers = block.target.supports[name], block.target.numbers[name]
     centre, width = mode.centre[numbers], mode.widths[numbers]
@@ -202,5 +255,5 @@ def guesses(block: Block, mode: Mode) -> Iterator[Conditional]:
         # A step in a bounded entry's free coordinate is one in its log.
         step = width if np.isinf([low, high]).all() and isinstance(support, Interval) else 0.5
         forms = [_BETA] * (low >= 0 and high <= 1) + _GAMMAS * (low >= 0)
-        for form in [*forms, _normal(support.constrain(constant(centre)).value.value)]:
-            yield Entrywise(block, form, np.array([centre, centre + step]))
+        probes = [_on_natural_scale(block, support, each) for each in (centre, centre + step)]
+        yield from (Entrywise(block, form, probes) for form in [*forms, _normal(probes[0][0])])

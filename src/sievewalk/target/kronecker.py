@@ -12,7 +12,7 @@ from sievewalk.graph.linear_algebra import over_stack
 from sievewalk.graph.partial import along
 from sievewalk.graph.random import Stream
 from sievewalk.target.block import Block
-from sievewalk.target.families import Conditional
+from sievewalk.target.families import Conditional, slope_at
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Position
 
@@ -23,12 +23,11 @@ class Kronecker(Conditional):
     The other parameters differ between the mode and the `other` point, which tells the two factors apart.
     """
 
-    family = "matrix normal"
-
     def __init__(self, block: Block, rows: int, mode: Mode, other: Array) -> None:
         super().__init__(block)
         self.origin, widths = (each[block.numbers].reshape(rows, -1) for each in (mode.centre, mode.widths))
         self.units, columns = widths[0] / widths[0, 0], widths.shape[1]
+        self.family = "matrix normal" if columns > 1 else "normal"
         basis = np.diag(widths[:, 0])
         for _ in range(2):  # the second time mends the rounding of an ill-conditioned design
             basis = basis @ np.linalg.inv(np.linalg.cholesky(self._first_column(mode.centre, basis))).T
@@ -36,23 +35,31 @@ class Kronecker(Conditional):
         self.basis = basis @ rotation
 
         def slope(standard: Array) -> Node:
-            return self.basis.T @ self._slope(self.origin + self.basis @ standard * self.units) * self.units
+            return (
+                self.basis.T @ slope_at(block, self.origin + self.basis @ standard * self.units) * self.units
+            )
 
         # In each probe, each row steps along one column. Two rows fix that column of every row's precision.
         chosen = np.arange(-(-2 * columns // rows) * rows).reshape(-1, rows) % columns
         linear = slope(0 * self.origin)
         seen = arrays.concatenate([linear - slope(np.eye(columns)[each]) for each in chosen])
         line = np.column_stack([np.ones(rows), places - places.mean()])
-        weights = np.linalg.pinv(np.eye(columns)[chosen.ravel()].T[..., None] * np.tile(line, (len(chosen), 1)), 1e-7)
+        weights = np.linalg.pinv(
+            np.eye(columns)[chosen.ravel()].T[..., None] * np.tile(line, (len(chosen), 1)), 1e-7
+        )
         level, tilt = (weights[:, at] @ seen for at in range(2))
         self.natural = [linear, level + line[:, 1, None, None] * tilt]
 
     def _first_column(self, point: Array, basis: Array) -> Array:
         """The precision of the first column, in this basis."""
         values, first = variable(self.block.shape), np.eye(1, len(self.units))
-        slope = along(self.block.gradient(self.block.target.free, values), values, self.block.target.given(point))
+        slope = along(
+            self.block.gradient(self.block.target.free, values), values, self.block.target.given(point)
+        )
         base, *moved = (
-            slope((self.origin + step[:, None] * first).reshape(values.shape)).reshape(self.origin.shape)[:, 0]
+            slope((self.origin + step[:, None] * first).reshape(values.shape)).reshape(self.origin.shape)[
+                :, 0
+            ]
             for step in [0 * basis[0], *basis.T]
         )
         found = (base - np.array(moved)) @ basis
