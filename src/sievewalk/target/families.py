@@ -81,7 +81,7 @@ class _Form(NamedTuple):
 
 def _normal(centre: Array) -> _Form:
     def draw(stream: Stream, a: Node, b: Node, low: Array, high: Array) -> Node:
-        mean, sd = centre + a / b, 1 / ops.sqrt(b)
+        mean, sd = a / b + centre, 1 / ops.sqrt(b)
         if np.isinf([low, high]).all():
             return mean + sd * stream.normal(mean.shape)
         return variates.truncated_normal(stream, mean, sd, low, high)
@@ -123,17 +123,14 @@ class Entrywise(Conditional):
         super().__init__(block)
         self.form, self.family, (self.name,) = form, form.family, block.names
         self.support = block.target.supports[self.name]
-        boxed = isinstance(self.support, Interval)
-        self.bounds = np.array(
-            [self.support.low, self.support.high]
-            if isinstance(self.support, Interval)
-            else self.support.extent
-        )
-        self.overflows = not boxed or bool(form.extent and (form.extent != self.bounds.T).any())
+        self.bounds, self.overflows = np.array(self.support.extent), True
+        if isinstance(self.support, Interval):
+            self.bounds = np.array([self.support.low, self.support.high])
+            self.overflows = form.extent is not None and not (self.bounds.T == np.array(form.extent)).all()
         x = variable(self.support.shape)
         derivatives = [gradient(each, [x])[0] for each in form.statistics(x)]
-        equations = [(*evaluate(derivatives, {x: value}), slope) for value, slope in probes]
-        (p, q, one), (r, s, other) = equations
+        (p, q), (r, s) = (map(constant, evaluate(derivatives, {x: value})) for value, _ in probes)
+        one, other = (slope for _, slope in probes)
         self.natural = [(s * one - q * other) / (p * s - q * r), (r * one - p * other) / (p * s - q * r)]
 
     def draw(self, position: Position, stream: Stream) -> Node:
@@ -187,7 +184,7 @@ class Dirichlet(Conditional):
         self.natural = [arrays.flatten([slope, -arrays.total(slope)]) + total / count]
 
     def draw(self, position: Position, stream: Stream) -> Node:
-        logs = variates.log_gamma(stream, *self._natural(position))
+        logs = variates.log_gamma(stream, self._natural(position)[0])
         return (logs[:-1] - logs[-1])[None]
 
     def log_density(self, position: Position) -> Node:

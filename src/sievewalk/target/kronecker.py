@@ -7,7 +7,7 @@ give them all, and nothing as large as the whole precision is ever formed.
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, variable
+from sievewalk.graph import Array, Node, arrays, constant, variable
 from sievewalk.graph.linear_algebra import over_stack
 from sievewalk.graph.partial import along
 from sievewalk.graph.random import Stream
@@ -35,9 +35,8 @@ class Kronecker(Conditional):
         self.basis = basis @ rotation
 
         def slope(standard: Array) -> Node:
-            return (
-                self.basis.T @ slope_at(block, self.origin + self.basis @ standard * self.units) * self.units
-            )
+            probe = self.origin + self.basis @ standard * self.units
+            return constant(self.basis.T) @ slope_at(block, probe) * self.units
 
         # In each probe, each row steps along one column. Two rows fix that column of every row's precision.
         chosen = np.arange(-(-2 * columns // rows) * rows).reshape(-1, rows) % columns
@@ -63,7 +62,7 @@ class Kronecker(Conditional):
             for step in [0 * basis[0], *basis.T]
         )
         found = (base - np.array(moved)) @ basis
-        return np.asarray(found + found.T) / 2
+        return np.asarray((found + found.T) / 2)
 
     def draw(self, position: Position, stream: Stream) -> Node:
         def row(linear: Node, precision: Node, noise: Node) -> Node:
