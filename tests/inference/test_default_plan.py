@@ -12,7 +12,6 @@ from running import run
 from scipy import linalg, special, stats
 
 import sievewalk as sw
-from sievewalk.numerics.sparse import Band
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.target import Target
 
@@ -53,15 +52,15 @@ HIERARCHIES = {
     "groups": (lambda u, tau: normal(u, 0, tau), 30, lambda u: u[GROUP], np.eye(30)[GROUP], [30]),
     "groups in a loop": (looped, 30, lambda u: u[GROUP], np.eye(30)[GROUP], [30]),
     "non-centred by hand": (lambda u, tau: normal(u), 30, None, np.eye(30)[GROUP], [30]),
-    "random walk": (lambda u, tau: normal(np.diff(u, prepend=0), 0, tau), 120, lambda u: u, STEPS, ["band"]),
+    "random walk": (lambda u, tau: normal(np.diff(u, prepend=0), 0, tau), 120, lambda u: u, STEPS, ["field"]),
     "shuffled walk": (
         lambda u, tau: normal(np.diff(u[SHUFFLED], prepend=0), 0, tau),
         120,
         lambda u: u[SHUFFLED],
         STEPS,
-        ["band"],
+        ["field"],
     ),
-    "ridge regression": (lambda u, tau: normal(u, 0, tau), 40, lambda u: DESIGN @ u, DESIGN, []),
+    "ridge regression": (lambda u, tau: normal(u, 0, tau), 40, lambda u: DESIGN @ u, DESIGN, ["field"]),
 }
 
 
@@ -76,8 +75,8 @@ def test_a_hierarchical_scale_in_and_out_of_the_funnel(name, true_tau):
         return normal(y, mean(u) if mean else tau * u[GROUP]) + prior(u, tau) + normal(tau)
 
     model = sw.Model(kernel, u=sw.Real(size), tau=sw.Positive())
-    found = Hierarchy(Target(model.snapshot()), np.arange(size + 1)).levels
-    assert ["band" if isinstance(each.algebra, Band) else len(each.numbers) for each in found] == levels
+    found = Hierarchy(Target(model.snapshot()), np.arange(size + 1))
+    assert (["field"] if found.field else [len(each.numbers) for each in found.levels]) == levels
     assert_quantiles(sw.sample(model, rng=1)["tau"], scale_quantiles(y, loadings))
 
 

@@ -9,15 +9,15 @@ from scipy import stats
 import sievewalk as sw
 from sievewalk.adapt.base import Window
 from sievewalk.inference.candidates import level_move
-from sievewalk.numerics.sparse import Band, Rows
-from sievewalk.samplers.tailored import CrankNicolson, Tailored
+from sievewalk.samplers.split_hamiltonian import SplitHamiltonian
+from sievewalk.samplers.tailored import Tailored
 from sievewalk.steps.hamiltonian import hamiltonian_move
 from sievewalk.steps.independence import fitted_move
 from sievewalk.steps.slice import slice_move
 from sievewalk.target.block import Block
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import ConditionalNormal
+from sievewalk.target.normals import FieldNormal, conditional_normal
 
 CONTINUOUS = ["skewed", "series", "funnel", "packed", "shaped", "disc", "two_modes"]
 
@@ -73,24 +73,25 @@ def test_fitted_independence_from_a_mixture():
 )
 def test_tailored(name, group, width):
     law = getattr(laws, name)
-    normal = ConditionalNormal(Block(law.target, law.numbers(group).reshape(-1, width)), Rows())
+    normal = conditional_normal(Block(law.target, law.numbers(group).reshape(-1, width)))
     assert_invariant(law, [level_move(normal, law.survey)])
 
 
-@pytest.mark.parametrize(("name", "reach"), [("series", 1), ("series", 3), ("two_modes", 1), ("normal", 1)])
-def test_crank_nicolson_whether_or_not_the_band_fits(name, reach):
+@pytest.mark.parametrize("name", ["series", "two_modes", "normal", "skewed"])
+def test_split_hamiltonian_whether_or_not_the_normal_fits(name):
     law = getattr(laws, name)
-    assert_invariant(law, [level_move(ConditionalNormal(law.block(), Band(reach)), law.survey)])
+    assert_invariant(law, [level_move(FieldNormal(law.block()), law.survey)])
 
 
 @pytest.mark.parametrize("name", ["funnel", "packed", "rows", "latent_series"])
 def test_a_level_and_the_hyperparameters_that_carry_it(name):
     law = getattr(laws, name)
     hierarchy = Hierarchy(law.target, law.numbers())
+    hierarchy = hierarchy.field or hierarchy
     (level,) = hierarchy.levels
-    (normal,) = (ConditionalNormal(block, level.algebra) for block in level.blocks)
+    (normal,) = level.normals
     own = level_move(normal, law.survey)
-    assert isinstance(own.sampler, CrankNicolson if name == "latent_series" else Tailored)
+    assert isinstance(own.sampler, SplitHamiltonian if name == "latent_series" else Tailored)
     assert_invariant(law, [own, fitted_move(NonCentred(hierarchy.above(level), [normal]), law.survey)])
 
 

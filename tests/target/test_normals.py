@@ -6,10 +6,9 @@ import pytest
 import sievewalk as sw
 from sievewalk.graph import constant
 from sievewalk.graph.values import evaluate
-from sievewalk.numerics.sparse import Rows
 from sievewalk.target.block import Block
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import ConditionalNormal, PriorNormal
+from sievewalk.target.normals import PriorNormal, conditional_normal
 from sievewalk.target.target import Target
 
 Y = np.array([3.0, -1, 0.5, 2, 7])
@@ -31,7 +30,7 @@ POINT = np.array([0.3, 1, -2, 4, 0, 1.5, np.log(2)])
 
 
 def test_the_approximation_of_a_normal_conditional_is_exact_from_any_reference(group):
-    normal = ConditionalNormal(group, Rows())
+    normal = conditional_normal(group)
     given = dict.fromkeys(normal.variables.values(), np.full((5, 1), 40.0))
     (standard,) = evaluate(normal.standardise({"v": constant(POINT)}), given)
     assert standard == pytest.approx((POINT[:5] - (Y + 1.5 / 4) / 1.25) * np.sqrt(1.25))

@@ -31,7 +31,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return node
     if node.op in _CONSTRUCTORS:
         return _CONSTRUCTORS[node.op](node, *args)
-    if node.op in SEVERAL_RESULTS:
+    if node.op in (*SEVERAL_RESULTS, "sparse_ldl", "sparse_solve"):  # too slow to fold in NumPy
         return intern(node.op, tuple(args), node.shape, node.dtype, node.detail)
     if node.op in ("concatenate", "cholesky", "solve_lower"):
         return fold(node.op, tuple(args), node.shape, node.dtype)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from sievewalk.graph.node import Array, Node, ancestry, constant, intern
 
+LEAST_PIVOT = 1e-13  # of a sparse factor, as a share of the diagonal entry. Less is only rounding.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "where": np.where,
     "fma": lambda left, right, addend: left * right + addend,
@@ -92,6 +93,29 @@ def _solve_lower(node: Node, lower: Array, right: Array) -> Array:
     return solution
 
 
+def _sparse_ldl(node: Node, starts: Array, rows: Array, columns: Array, *others: Array) -> Array:
+    (row_starts, by_rows, matrix), factor, dense = others, np.zeros(node.shape), np.zeros(len(starts))
+    for column, own in enumerate(map(slice, starts, starts[1:])):
+        dense[rows[own]] = matrix[own]
+        for place in by_rows[row_starts[column] : row_starts[column + 1]]:
+            head, end = starts[columns[place] : columns[place] + 2]
+            dense[rows[place:end]] -= factor[place] * factor[head] * factor[place:end]
+        pivot = np.maximum(abs(dense[column]), LEAST_PIVOT * abs(matrix[own.start]))
+        factor[own] = dense[rows[own]] / (pivot if pivot > 0 else 1)
+        factor[own.start] = pivot if pivot > 0 else 1
+    return factor
+
+
+def _sparse_solve(node: Node, starts: Array, rows: Array, factor: Array, right: Array) -> Array:
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve_triangular
+
+    lower = sparse.csc_array((factor, rows, starts))
+    return np.asarray(
+        spsolve_triangular(lower.T if node.detail else lower, right, not node.detail, unit_diagonal=True)
+    )
+
+
 STRUCTURAL: dict[str, Callable[..., Any]] = {
     "constant": lambda node: node.detail,
     "broadcast": lambda node, x: np.broadcast_to(x, node.shape),
@@ -101,6 +125,8 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "cholesky": _cholesky,
     "solve_lower": _solve_lower,
+    "sparse_ldl": _sparse_ldl,
+    "sparse_solve": _sparse_solve,
     "loop": _loop,
     "callback": _callback,
     "item": lambda node, results: results[node.detail],

@@ -15,12 +15,13 @@ from sievewalk.adapt.step_size import StepSize
 from sievewalk.graph import Array
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
-from sievewalk.numerics.sparse import Band
+from sievewalk.graph.passes.sparsity import TooDenseError
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE
 from sievewalk.samplers.independence import Independent, mixture_tuning
 from sievewalk.samplers.metropolis import MetropolisHastings
+from sievewalk.samplers.split_hamiltonian import QUARTER_TURN, SplitHamiltonian
 from sievewalk.samplers.symmetry import Symmetry
-from sievewalk.samplers.tailored import CrankNicolson, Tailored
+from sievewalk.samplers.tailored import Tailored
 from sievewalk.steps.gibbs import conjugate_moves
 from sievewalk.steps.hamiltonian import hamiltonian_move
 from sievewalk.steps.independence import WIDEST_MIXTURE, fitted_move
@@ -29,7 +30,7 @@ from sievewalk.target.block import Block
 from sievewalk.target.conjugacy import may_be_conjugate
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import ConditionalNormal
+from sievewalk.target.normals import ConditionalNormal, FieldNormal
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 
@@ -58,9 +59,9 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
     def non_centred(among: Array) -> list[Move]:
         return [slice_move(block, survey) for block in hierarchy.non_centred(survey.modes[0].centre, among)]
 
-    if hierarchy.levels:
-        with contextlib.suppress(NotDifferentiableError):
-            moves, unfitted = _by_level(hierarchy, survey)
+    for structure in filter(None, (hierarchy.field, hierarchy if hierarchy.levels else None)):
+        with contextlib.suppress(NotDifferentiableError, TooDenseError):
+            moves, unfitted = _by_level(structure, survey)
             yield jumps() + moves + non_centred(unfitted)
     gibbs = [] if hierarchy.levels else _by_conjugacy(hierarchy, survey)
     if (
@@ -96,11 +97,12 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
 def level_move(normal: ConditionalNormal, survey: Survey) -> Move:
     block, mode = normal.block, survey.modes[0]
     tuning = {"reference": mode.centre[block.numbers], "scales": mode.widths[block.numbers]}
-    if not isinstance(normal.algebra, Band):
+    if not isinstance(normal, FieldNormal):
         return Move(Tailored(normal), tuning, Quartiles(block))
-    # About the optimum for proposals that follow the gradient: Roberts and Rosenthal (1998).
+    tuning["step size"] = np.full(block.units, QUARTER_TURN)
+    rate, order = (0.25, 1) if normal.is_exact else (0.8, 2)
     return Move(
-        CrankNicolson(normal), tuning | {"step size": [0.5]}, Quartiles(block), StepSize(0.57, largest=1)
+        SplitHamiltonian(normal), tuning, Quartiles(block), StepSize(rate, order=order, largest=QUARTER_TURN)
     )
 
 
@@ -112,10 +114,7 @@ def _by_level(hierarchy: Hierarchy, survey: Survey) -> tuple[list[Move], Array]:
     moves: list[Move] = []
     target, still, unfitted = hierarchy.target, hierarchy.top, hierarchy.top
     for level in hierarchy.levels:
-        normals, above = (
-            [ConditionalNormal(block, level.algebra) for block in level.blocks],
-            hierarchy.above(level),
-        )
+        normals, above = level.normals, hierarchy.above(level)
         moves += [level_move(normal, survey) for normal in normals]
         if 0 < len(above) <= 2.5 * WIDEST_MIXTURE:
             moves.append(fitted_move(NonCentred(above, normals), survey))

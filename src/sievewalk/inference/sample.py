@@ -17,6 +17,7 @@ from sievewalk.guards import tightened
 from sievewalk.inference.candidates import candidates
 from sievewalk.inference.drawing import Drawing
 from sievewalk.inference.explore import explore
+from sievewalk.inference.marginal import at_marginal_mode
 from sievewalk.inference.options import DEFAULT_ESS, Options
 from sievewalk.inference.plan import assign, race
 from sievewalk.inference.starts import Init, given_points
@@ -36,6 +37,7 @@ from sievewalk.runtime.monitor import Monitor, OutOfTimeError
 from sievewalk.runtime.remote import Remote
 from sievewalk.runtime.workers import Workers, usable_cores
 from sievewalk.steps.base import Step
+from sievewalk.steps.independence import WIDEST_MIXTURE
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.summed import TruncationError, UnsuitedSumError
 from sievewalk.target.survey import Survey
@@ -210,7 +212,7 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
     evaluator, target, rng = run.evaluator, run.target, np.random.default_rng(run.seed.spawn(1)[0])
     structure = hierarchy or Hierarchy(target, np.setdiff1d(np.arange(target.size), target.integers))
     # A fitted proposal can seem good in the bulk of a hierarchy while it misses the neck of the funnel.
-    hierarchical = bool(structure.levels and len(structure.top))
+    hierarchical = structure.has_hyperparameters
     approximate = not hierarchical and bool(hierarchy and len(hierarchy.numbers) == target.size)
 
     def search() -> Survey:
@@ -219,6 +221,10 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
             blocks = structure.non_centred(found.modes[0].centre, structure.numbers) if hierarchical else []
             require_proper(evaluator, found.starts[0], blocks, np.arange(target.size))
             require_identified(evaluator, found.modes[0])
+        if hierarchy and len(found.modes) == 1 and not found.approximation and (field := hierarchy.field):
+            (level,) = field.levels
+            if len(top := field.above(level)) <= WIDEST_MIXTURE and np.isnan(given).all():
+                return at_marginal_mode(evaluator, found, level.normals[0], top, rng)
         return found
 
     chosen = functools.partial(suitable_survey, search, evaluator)

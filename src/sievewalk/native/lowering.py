@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from sievewalk.graph import Node
-from sievewalk.native import tiles, triangular, whole_arrays
+from sievewalk.native import sparse, tiles, triangular, whole_arrays
 from sievewalk.native.assembly import CodeBlock, Value
 from sievewalk.native.batching import batches
 from sievewalk.native.machine import Source
@@ -17,6 +17,8 @@ from sievewalk.native.module import Module
 from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, looped_axes, schedule
 from sievewalk.native.scope import Scope, identity_of
 from sievewalk.native.storage import Buffer, Cells, Registers, Shared, Storage, row_major_strides
+
+_ALGEBRA = triangular.EMITTERS | sparse.EMITTERS
 
 
 class Lowering(Scope):
@@ -34,8 +36,8 @@ class Lowering(Scope):
         return [self.storage(root) for root in roots]
 
     def _store(self, node: Node) -> None:
-        if node.op in triangular.EMITTERS:
-            self.stored[node] = triangular.EMITTERS[node.op](self, node)
+        if node.op in _ALGEBRA:
+            self.stored[node] = _ALGEBRA[node.op](self, node)
         elif node.op in WHOLE_ARRAY_OPS:
             self._results[node] = whole_arrays.EMITTERS[node.op](self, node, *map(self.storage, node.args))
         elif node.op == "item":

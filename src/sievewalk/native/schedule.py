@@ -26,7 +26,8 @@ _HUGE = 2**16  # entries beyond which computing an array again is better than st
 _MOST_RECOMPUTATIONS = 6
 _LONGEST_KEPT_ROW = 1024
 _DEEPEST_FUSION = 60  # keeps the emitter's recursion shallow
-WHOLE_ARRAY_OPS = frozenset({"loop", "callback", "cholesky", "solve_lower"})
+_ALGEBRA = frozenset({"cholesky", "solve_lower", "sparse_ldl", "sparse_solve"})
+WHOLE_ARRAY_OPS = _ALGEBRA | {"loop", "callback"}
 _GIVEN_OPS = frozenset({"constant", "variable"})
 
 
@@ -148,7 +149,7 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
 
 def _stored_arguments(node: Node) -> tuple[Node, ...]:
     """Triangular algebra reads each entry of its last argument once, so that one can be computed as needed."""
-    fused = node.op in ("cholesky", "solve_lower") and node.shape[0] > SMALL
+    fused = node.op in _ALGEBRA and node.shape[0] > SMALL
     return node.args[:-1] if fused else node.args
 
 

@@ -19,7 +19,7 @@ _PANEL, _SMALLEST_IN_PANELS = 4, 16
 _Factor: TypeAlias = Callable[[CodeBlock, Position, Position], Value]
 
 
-def _span(
+def span(
     code: Function, block: CodeBlock, start: Position, stop: Position, step: int = 1
 ) -> Iterator[tuple[CodeBlock, Position]]:
     """The body of a loop over `range(start, stop, step)`, and its position."""
@@ -53,7 +53,7 @@ class _Elimination:
         totals = [code.cell(float) for _ in places]
         for total, place in zip(totals, places, strict=True):
             total.set(block, self.target.get(block, place))
-        for inner, term in _span(code, block, terms[0], terms[1]):
+        for inner, term in span(code, block, terms[0], terms[1]):
             lefts = [code.negative(self.left(inner, row, term)) for row in rows]
             rights = [self.right(inner, column, term) for column in columns]
             for total, factors in zip(totals, itertools.product(lefts, rights), strict=True):
@@ -78,7 +78,7 @@ def _panels(scope: Scope, size: int) -> Iterator[tuple[CodeBlock, Position, Posi
     if size < _SMALLEST_IN_PANELS:
         yield scope.block, 0, size
         return
-    for block, start in _span(scope.code, scope.block, 0, size, _PANEL):
+    for block, start in span(scope.code, scope.block, 0, size, _PANEL):
         yield block, start, _ahead(scope.code, start, _PANEL, size)
 
 
@@ -93,18 +93,18 @@ def cholesky(scope: Scope, node: Node) -> Buffer:
     def beyond(position: Position) -> Position:
         return code.weighted_sum(1, [1], [position])
 
-    for outer, row in _span(code, scope.block, 0, size):
-        for inner, column in _span(code, outer, 0, beyond(row)):
+    for outer, row in span(code, scope.block, 0, size):
+        for inner, column in span(code, outer, 0, beyond(row)):
             factor.set(inner, (row, column), scope.entry(node.args[0], (row, column)))
     elimination = _Elimination(code, factor, read, read)
     for panel, start, stop in _panels(scope, size):
-        for block, row in _span(code, panel, start, size, height) if start != 0 else ():
+        for block, row in span(code, panel, start, size, height) if start != 0 else ():
             elimination.tile(block, (row, start), (height, _PANEL), start)
-        for outer, column in _span(code, panel, start, stop):
+        for outer, column in span(code, panel, start, stop):
             (pivot,) = elimination.remainders(outer, [column], [column], start, column)
             scale = code.binary("fdiv", code.literal(1.0), code.intrinsic("sqrt", pivot))
             factor.set(outer, (column, column), code.binary("fmul", pivot, scale))
-            for inner, row in _span(code, outer, beyond(column), size):
+            for inner, row in span(code, outer, beyond(column), size):
                 (rest,) = elimination.remainders(inner, [row], [column], start, column)
                 factor.set(inner, (row, column), code.binary("fmul", rest, scale))
                 factor.set(inner, (column, row), code.literal(0.0))
@@ -124,10 +124,10 @@ def solve_lower(scope: Scope, node: Node) -> Buffer:
     for block, index in scope.visit(scope.block, node.shape):
         solution.set(block, index, scope.entry(node.args[1], index))
     for panel, start, stop in _panels(scope, size):
-        for block, column in _span(code, panel, 0, columns, width) if start != 0 else ():
+        for block, column in span(code, panel, 0, columns, width) if start != 0 else ():
             elimination.tile(block, (start, column), (_PANEL, width), start)
-        for outer, row in _span(code, panel, start, stop):
-            for inner, column in _span(code, outer, 0, columns):
+        for outer, row in span(code, panel, start, stop):
+            for inner, column in span(code, outer, 0, columns):
                 (rest,) = elimination.remainders(inner, [row], [column], start, row)
                 solution.set(inner, (row, column), code.binary("fdiv", rest, lower.read((row, row))))
     return solution.settled(scope.block)

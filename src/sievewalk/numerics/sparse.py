@@ -1,170 +1,128 @@
-"""Sparse matrices of second derivatives, found, factored and solved inside native code.
+"""The algebra of a sparse Hessian, as for a Gaussian Markov random field: Rue (2001).
 
-Vectors and matrices are lists of nodes, so that what many units or entries share is computed only once.
-A factor G is lower triangular, and G G' is the matrix.
+A few dense rows, as from a sum-to-zero term, are left out of the sparse factor. The factor is then corrected in the
+few directions that they affect.
 """
 
-from abc import ABC, abstractmethod
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, constant, loops, ops
-from sievewalk.graph.node import broadcast
+from sievewalk.graph import Array, Node, arrays, constant, ops, sparse, variable
 from sievewalk.graph.passes.derivatives import gradient, pull_back
-
-Vector: TypeAlias = list[Node]
-Matrix: TypeAlias = list[list[Node]]
-WIDEST_UNROLLED = 8
-
-
-class Algebra(ABC):
-    """For values of shape (unit, width)."""
-
-    @abstractmethod
-    def split(self, values: Node) -> Vector: ...
-
-    @abstractmethod
-    def join(self, vector: Vector) -> Node: ...
-
-    @abstractmethod
-    def by_unit(self, entries: Node) -> Node:
-        """From something shaped like a part of a vector to its sum for each unit."""
-
-    @abstractmethod
-    def second_derivatives(self, slope: Node, values: Node) -> Matrix:
-        """Entries that fall outside the pattern are added to others in their row."""
-
-    @abstractmethod
-    def cholesky(self, matrix: Matrix) -> Matrix: ...
-
-    @abstractmethod
-    def solve(self, factor: Matrix, vector: Vector) -> Vector: ...
-
-    @abstractmethod
-    def solve_transposed(self, factor: Matrix, vector: Vector) -> Vector: ...
-
-    @abstractmethod
-    def times_transposed(self, factor: Matrix, vector: Vector) -> Vector: ...
-
-    def derivatives(self, cost: Node, values: Node) -> tuple[Vector, Matrix]:
-        (slope,) = gradient(cost, [values])
-        return self.split(slope), self.second_derivatives(slope, values)
-
-    def dot(self, first: Vector, second: Vector) -> Node:
-        return self.by_unit(_dot(first, second))
+from sievewalk.graph.passes.sparsity import TooDenseError
+from sievewalk.graph.rewrite import substitute
+from sievewalk.numerics.algebra import WIDEST_UNROLLED, Algebra, Matrix, Rows, Vector
+from sievewalk.numerics.elimination import eliminate
+from sievewalk.numerics.hessians import sparse_hessian
 
 
-def _dot(first: Vector, second: Vector) -> Node:
-    return sum((a * b for a, b in zip(first, second, strict=False)), constant(0.0))
+class Sparse(Algebra):
+    """For the Hessian, in `values`, of a sum of weighted `costs`. The weights do not involve the values.
 
-
-def _times_hessian(slope: Node, values: Node, direction: Array) -> Node:
-    return pull_back([(slope, broadcast(direction, values.shape))], [values])[0]
-
-
-class Rows(Algebra):
-    """A small full matrix for each unit. Row i is a list of i + 1 nodes, each with one entry a unit."""
-
-    def split(self, values: Node) -> Vector:
-        return [values[:, column] for column in range(values.shape[1])]
-
-    def join(self, vector: Vector) -> Node:
-        return vector[0][:, None] if len(vector) == 1 else arrays.stack(vector, axis=1)
-
-    def by_unit(self, entries: Node) -> Node:
-        return entries
-
-    def second_derivatives(self, slope: Node, values: Node) -> Matrix:
-        rows = [self.split(_times_hessian(slope, values, axis)) for axis in np.eye(values.shape[1])]
-        return [row[: number + 1] for number, row in enumerate(rows)]
-
-    def cholesky(self, matrix: Matrix) -> Matrix:
-        factor: Matrix = []
-        for entries in matrix:
-            row = self.solve(factor, entries[:-1])
-            factor.append([*row, ops.sqrt(entries[-1] - _dot(row, row))])
-        return factor
-
-    def solve(self, factor: Matrix, vector: Vector) -> Vector:
-        solution: Vector = []
-        for row, entry in zip(factor, vector, strict=True):
-            solution.append((entry - _dot(row, solution)) * (1 / row[-1]))
-        return solution
-
-    def solve_transposed(self, factor: Matrix, vector: Vector) -> Vector:
-        return self.solve([column[::-1] for column in _columns(factor)[::-1]], vector[::-1])[::-1]
-
-    def times_transposed(self, factor: Matrix, vector: Vector) -> Vector:
-        return [_dot(column, vector[at:]) for at, column in enumerate(_columns(factor))]
-
-
-def _columns(factor: Matrix) -> Matrix:
-    return [[row[at] for row in factor[at:]] for at in range(len(factor))]
-
-
-class Band(Algebra):
-    """One long unit, in which each entry interacts with `reach` on either side: Rue (2001).
-
-    A matrix is one list of diagonals, the main one last, each with an entry a row. In a factor, the others are
-    divided by the main one's entry in their column, which keeps square roots out of the recursions.
+    A vector has one part. A factor is G = P L sqrt(D) (I + Q (C - I) Q'), where P permutes, Q has a few orthonormal
+    columns and C is a small Cholesky factor. It is kept as [L and D, sqrt(D)], then Q, and then the rows of C.
     """
 
-    def __init__(self, reach: int) -> None:
-        self.reach = reach
+    def __init__(self, costs: Sequence[tuple[Node, Node]], values: Node) -> None:
+        self.values, alone = values, values.shape[0] == 1
+        hessians = [sparse_hessian(cost, values, spare_dense_rows=alone) for _, cost in costs]
+        rows, columns = (np.concatenate([each[at] for each in hessians]) for at in (0, 1))
+        self.elimination = eliminate(rows, columns, values.size)
+        self._order, self._pattern, _ = self.elimination
+        places = [self.elimination.places(each.rows, each.columns) for each in hessians]
+        used = np.unique(np.concatenate(places))
+        entries = sum(
+            (
+                weight * _spread(hessian.entries, np.searchsorted(used, at), len(used))
+                for (weight, _), hessian, at in zip(costs, hessians, places, strict=True)
+            ),
+            constant(0.0),
+        )
+        self._entries = _spread(ops.where(ops.isfinite(entries), entries, 0.0), used, self._pattern.rows.size)
+        (self.slope,) = gradient(sum((weight * cost for weight, cost in costs), constant(0.0)), [values])
+        dense_rows = [row for each in hessians for node in each.dense_rows for row in arrays.ravel(node)]
+        self._directions = [gradient(row, [values])[0] for row in dict.fromkeys(dense_rows)]
+        if len(self._directions) > WIDEST_UNROLLED:
+            raise TooDenseError
+        self.has_dense_rows = bool(self._directions)
+
+    def factor_at(self, point: Node) -> Matrix:
+        entries, *directions = substitute([self._entries, *self._directions], {self.values: point})
+        packed = sparse.factorise(self._pattern, entries, self.elimination.multiplications)
+        plain: Matrix = [[packed, ops.sqrt(packed[self._pattern.starts.value[:-1]])], []]
+        basis: Vector = []
+        for direction in directions:
+            (new,) = self.solve(plain, [direction])
+            for _ in range(2):  # twice is enough, even if only rounding is left of it (Parlett 1980)
+                new = new - sum((each * _dot(each, new) for each in basis), constant(0.0))
+                new = new * ops.where(_dot(new, new) > 0, 1 / ops.sqrt(_dot(new, new)), 0.0)
+            basis.append(new)
+        axes = [self.solve_transposed(plain, [each])[0] for each in basis]
+        axis = variable(self.values.shape)
+        bend = pull_back([(self.slope, axis)], [self.values]) if axes else []
+        bent = [substitute(bend, {self.values: point, axis: each})[0] for each in axes]
+        small = Rows().cholesky([[_dot(own, each) for each in bent[: at + 1]] for at, own in enumerate(axes)])
+        sound = sum((row[-1] for row in small), constant(0.0)) * (small[-1][-1] if small else 1) > 0
+        small = [
+            [ops.where(sound, each, float(at == len(row) - 1)) for at, each in enumerate(row)]
+            for row in small
+        ]
+        return [plain[0], basis, *small]
 
     def split(self, values: Node) -> Vector:
-        return [values[0]]
+        return [values]
 
     def join(self, vector: Vector) -> Node:
-        return vector[0][None]
+        return vector[0]
 
     def by_unit(self, entries: Node) -> Node:
-        return arrays.total(entries)[None]
+        return arrays.total(entries, -1)
 
-    def second_derivatives(self, slope: Node, values: Node) -> Matrix:
-        """Columns that share no row are probed together: Curtis, Powell and Reid (1974)."""
-        rows, period = np.arange(values.size), 2 * self.reach + 1
-        probes = [_times_hessian(slope, values, 1.0 * (rows % period == at))[0] for at in range(period)]
-        return [[arrays.stack(probes)[(rows - lag) % period, rows] for lag in range(self.reach, -1, -1)]]
+    def diagonal(self, factor: Matrix) -> Vector:
+        return [self._unpermuted(factor[0][1])]
 
-    def cholesky(self, matrix: Matrix) -> Matrix:
-        def row(number: Node, earlier: Matrix) -> tuple[Matrix, Vector]:
-            """Each of the rows before ends with the reciprocal of its pivot."""
-            *entries, pivot = (diagonal[number] for diagonal in matrix[0])
-            scaled: Vector = []
-            for entry, before in zip(entries, earlier, strict=True):
-                scaled.append(entry - _dot(scaled, before[self.reach - len(scaled) : -1]))
-            own = [entry * before[-1] for entry, before in zip(scaled, earlier, strict=True)]
-            pivot = pivot - _dot(own, scaled)
-            return [*earlier[1:], [*own, 1 / pivot]], [*own, pivot]
+    def log_determinant(self, factor: Matrix) -> Node:
+        return arrays.total(ops.log(factor[0][1])) + Rows().log_determinant(factor[2:])
 
-        blank = [[constant(0.0)] * (self.reach + 1)] * self.reach
-        *others, pivots = loops.scan(row, blank, matrix[0][0].size)[1]
-        return [[*others, ops.sqrt(pivots)]]
+    def _permuted(self, values: Node) -> Node:
+        return arrays.gather(values, np.unravel_index(self._order, values.shape))
+
+    def _unpermuted(self, flat: Node) -> Node:
+        return flat[np.argsort(self._order).reshape(self.values.shape)]
 
     def solve(self, factor: Matrix, vector: Vector) -> Vector:
-        *others, main = factor[0]
-        return [self._substitute(others, vector[0]) * (1 / main)]
+        packed, scales = factor[0]
+        found = sparse.solve(self._pattern, packed, self._permuted(vector[0])) / scales
+        return [_corrected(self._unpermuted(found), factor, Rows().solve)]
 
     def solve_transposed(self, factor: Matrix, vector: Vector) -> Vector:
-        *others, main = factor[0]
-        mirrored = [_ahead(diagonal, self.reach - at)[::-1] for at, diagonal in enumerate(others)]
-        return [self._substitute(mirrored, (vector[0] * (1 / main))[::-1])[::-1]]
+        packed, scales = factor[0]
+        right = self._permuted(_corrected(vector[0], factor, Rows().solve_transposed)) / scales
+        return [self._unpermuted(sparse.solve(self._pattern, packed, right, transposed=True))]
 
     def times_transposed(self, factor: Matrix, vector: Vector) -> Vector:
-        *others, main = factor[0]
-        later = (_ahead(diagonal * vector[0], self.reach - at) for at, diagonal in enumerate(others))
-        return [main * sum(later, vector[0])]
-
-    def _substitute(self, diagonals: Vector, right: Node) -> Node:
-        def row(number: Node, earlier: Vector) -> tuple[Vector, Node]:
-            entry = right[number] - _dot([diagonal[number] for diagonal in diagonals], earlier)
-            return [*earlier[1:], entry], entry
-
-        return loops.scan(row, [constant(0.0)] * self.reach, right.size)[1]
+        (packed, scales), (_, rows, columns, *_) = factor[0], self._pattern
+        own = self._permuted(vector[0])
+        products = ops.where(rows.value == columns.value, 1.0, packed) * own[rows]
+        found = arrays.scatter_add(products, [columns], own.shape) * scales
+        return [_corrected(self._unpermuted(found), factor, Rows().times_transposed)]
 
 
-def _ahead(entries: Node, lag: int) -> Node:
-    """Each entry's successor at this lag. The ends wrap round, to where a diagonal holds zeros."""
-    return entries[np.roll(np.arange(entries.size), -lag)]
+def _dot(first: Node, second: Node) -> Node:
+    return arrays.total(first * second)
+
+
+def _spread(entries: Node, places: Array, size: int) -> Node:
+    """A vector of zeros with these entries at distinct places."""
+    sources = np.full(size, entries.size)
+    sources[places] = np.arange(entries.size)
+    return arrays.flatten([entries, 0.0])[sources]
+
+
+def _corrected(values: Node, factor: Matrix, operation: Callable[[Matrix, Vector], Vector]) -> Node:
+    """Applies an operation of the small factor within the span of the basis."""
+    _, basis, *small = factor
+    old = [_dot(each, values) for each in basis]
+    changes = zip(basis, operation(small, old), old, strict=True)
+    return sum((each * (new - before) for each, new, before in changes), values)

@@ -4,10 +4,9 @@ They are made in the standard units of its normal approximation, where that cond
 """
 
 import math
-from abc import abstractmethod
 
 from sievewalk.graph import Node, ops
-from sievewalk.numerics.sparse import Vector
+from sievewalk.numerics.algebra import Vector
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE, Info, Nodes, Sampler, Tuning
 from sievewalk.samplers.chain import Chain
 from sievewalk.target.block import Block
@@ -20,19 +19,21 @@ _DEGREES = 8
 _WALK_EVERY = 16
 
 
-class Standardised(Sampler):
-    """Its tuning includes the "reference" and "scales" of the normal approximation."""
+class Tailored(Sampler):
+    """For narrow units that move at once. Its tuning is the "reference" and "scales" of the normal approximation.
+
+    The variate is a t, on the other side of the centre from the old value. That condition is symmetric, so it leaves
+    the Hastings term as it was.
+    """
+
+    method = "Metropolis with t proposals tailored to each conditional"
 
     def __init__(self, normal: ConditionalNormal) -> None:
         super().__init__(normal.block)
         self.normal, self.variables = normal, normal.variables
 
-    @abstractmethod
-    def propose(self, chain: Chain, old: Vector, tuning: Nodes) -> tuple[Vector, Node]:
-        """New standard values, and each unit's Hastings term."""
-
     def step(self, chain: Chain, block: Block, tuning: Nodes) -> Nodes:
-        new, log_hastings = self.propose(chain, self.normal.standardise(chain.position), tuning)
+        new, log_hastings = self._propose(chain, self.normal.standardise(chain.position))
         accepted = chain.metropolis(block, self.normal.restore(chain.position, new), log_hastings)
         return {"accepted": accepted}
 
@@ -40,16 +41,8 @@ class Standardised(Sampler):
         own = WORK_OF_A_COORDINATE * (self.block.numbers.size + self.block.units)
         return float(self.block.work + self.normal.work + own)
 
-
-class Tailored(Standardised):
-    """For narrow units that move at once. The variate is a t, on the other side of the centre from the old value.
-
-    That condition is symmetric, so it leaves the Hastings term as it was.
-    """
-
-    method = "Metropolis with t proposals tailored to each conditional"
-
-    def propose(self, chain: Chain, old: Vector, tuning: Nodes) -> tuple[Vector, Node]:
+    def _propose(self, chain: Chain, old: Vector) -> tuple[Vector, Node]:
+        """New standard values, and each unit's Hastings term."""
         stream, rows, (units, width) = chain.stream, self.normal.algebra, self.block.shape
         variate = rows.split(stream.normal((units, width)))
         uniforms = [stream.uniform((units,)) for _ in range(_DEGREES // 2)]
@@ -60,17 +53,3 @@ class Tailored(Standardised):
         new = [ops.where(walking, a, 0.0) + length * b for a, b in zip(old, variate, strict=True)]
         spread = (_DEGREES + rows.dot(new, new)) / (_DEGREES + rows.dot(old, old))
         return new, ops.where(walking, 0.0, (_DEGREES + width) / 2) * ops.log(spread)
-
-
-class CrankNicolson(Standardised):
-    """For a long series, which renews only a share of its standard values: Cotter, Roberts, Stuart and White (2013)."""
-
-    method = "Crank-Nicolson Metropolis, tailored to the conditional"
-
-    def propose(self, chain: Chain, old: Vector, tuning: Nodes) -> tuple[Vector, Node]:
-        stride, band = tuning["step size"], self.normal.algebra
-        new = [ops.sqrt(1 - stride * stride) * old[0] + stride * chain.stream.normal(old[0].shape)]
-        return new, 0.5 * (band.dot(new, new) - band.dot(old, old))
-
-    def remarks(self, tuning: Tuning, info: Info) -> list[str]:
-        return [f"tuned step size {tuning['step size'][0]:.2g}"]

@@ -12,6 +12,7 @@ from sievewalk.graph.passes.dependence import NONE
 from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
+from sievewalk.supports import Interval
 from sievewalk.target.target import Factor, Position, Target, combine, smooth_part
 
 # Terms up to this size share one scatter: a Python loop over groups makes thousands of them.
@@ -173,6 +174,18 @@ class Block:
         name, slope = self._slope
         given = {self.target.free[each]: node for each, node in position.items()}
         return substitute([slope], given | {name: values})[0]
+
+    def on_natural_scale(self, node: Node, values: Node) -> Node:
+        """An expression in the free variables, with these as the natural values of the block's intervals."""
+        target, replacements = self.target, {}
+        written = self.write(target.free, values)
+        for name in self.names:
+            support = target.supports[name]
+            replacements[target.free[name]] = written[name]
+            if isinstance(support, Interval):
+                replacements[target.free[name]] = support.unconstrain(written[name])
+                replacements[target.constrained[name].value] = written[name]
+        return substitute([node], replacements)[0]
 
     def log_jacobian(self, position: Position) -> Node:
         """For each unit, the log density in free coordinates less that on the natural scale."""

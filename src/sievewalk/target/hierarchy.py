@@ -1,5 +1,6 @@
 """Finds the levels of a hierarchical model in its graph, and the hyperparameters that each level hangs on."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,14 +8,18 @@ from functools import cached_property
 
 import numpy as np
 
-from sievewalk.graph import Array
-from sievewalk.graph.passes.dependence import Reach
+from sievewalk.graph import Array, variable
+from sievewalk.graph.node import ancestry, dependents
+from sievewalk.graph.passes.degrees import degrees
+from sievewalk.graph.passes.dependence import WIDEST, Reach
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
+from sievewalk.graph.passes.sparsity import TooDenseError
 from sievewalk.graph.values import evaluate
-from sievewalk.numerics.sparse import WIDEST_UNROLLED, Algebra, Band, Rows
+from sievewalk.numerics.algebra import WIDEST_UNROLLED
+from sievewalk.supports import Real
 from sievewalk.target.block import Block
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import PriorNormal
+from sievewalk.target.normals import ConditionalNormal, PriorNormal, conditional_normal
 from sievewalk.target.partition import Neighbours
 from sievewalk.target.target import Factor, Target
 
@@ -22,14 +27,20 @@ from sievewalk.target.target import Factor, Target
 _FEWEST_MEMBERS, _FEWEST_UPPER_UNITS = 4, 8
 # Each non-centred group is compiled by itself, and each of its scales takes a slice step.
 _MOST_GROUPS, _MOST_SCALES = 6, 20
+# In evaluations of the density, of which a long Hamiltonian path takes as many.
+_DEAREST_FIELD = 3000
 
 
 @dataclass
 class Level:
-    """Blocks that are independent given the rest: tables of small units, or one series."""
+    """Blocks that are independent given the rest: tables of units, or one field."""
 
     blocks: list[Block]
-    algebra: Algebra
+
+    @cached_property
+    def normals(self) -> list[ConditionalNormal]:
+        """Raises NotDifferentiableError or TooDenseError."""
+        return [conditional_normal(block) for block in self.blocks]
 
     @property
     def numbers(self) -> Array:
@@ -50,12 +61,50 @@ class Hierarchy:
                 self._plates[factor] = shared, local
         few = [own.ravel() for own in target.numbers.values() if own.size < _FEWEST_MEMBERS]
         governing = [shared for shared, local in self._plates.values() if len(local) >= _FEWEST_MEMBERS]
-        rest = np.setdiff1d(numbers, _union([*few, *governing]))
+        rest = self.latent = np.setdiff1d(numbers, _union([*few, *governing]))
         self.levels: list[Level] = []
         while len(rest) >= _FEWEST_MEMBERS and (level := self._lowest_level(rest)):
             self.levels.append(level)
             rest = np.setdiff1d(rest, level.numbers)
         self.top = np.setdiff1d(numbers, _union([level.numbers for level in self.levels]))
+
+    @property
+    def has_hyperparameters(self) -> bool:
+        """Whether many coordinates hang on a few, which makes a funnel."""
+        plates = self._plates.values()
+        return bool(self.levels and len(self.top)) or any(
+            len(shared) and len(local) > 2 * WIDEST_UNROLLED for shared, local in plates
+        )
+
+    @cached_property
+    def field(self) -> "Hierarchy | None":
+        """The same with one level: all the latent coordinates, and the means and coefficients that they are added to.
+
+        There is none if they are independent units, which do better as they are, or if its factor is too dear.
+        """
+        if len(self.latent) <= WIDEST_UNROLLED or [len(each.numbers) for each in self.levels] == [
+            len(self.latent)
+        ]:
+            return None
+        target, field, block = self.target, self.latent, Block(self.target, self.latent[None])
+        values = variable(block.shape)
+        ordered = ancestry([block.on_natural_scale(block.smooth_density, values)])
+        linear, locations = [node for node, each in degrees(ordered, [values]).items() if each == 1], [values]
+        for name in target.names_of(np.setdiff1d(self.numbers, field)):
+            free, own = target.free[name], target.numbers[name].ravel()
+            if isinstance(target.supports[name], Real) and not dependents(ordered, [free]).isdisjoint(linear):
+                joint = degrees(ordered, [*locations, free])
+                if all(joint[node] == 1 for node in linear):
+                    field, locations = (
+                        np.union1d(field, np.intersect1d(own, self.numbers)),
+                        [*locations, free],
+                    )
+        whole = copy.copy(self)
+        whole.levels, whole.top = [Level([Block(target, field[None])])], np.setdiff1d(self.numbers, field)
+        try:
+            return whole if whole.levels[0].normals[0].work < _DEAREST_FIELD * target.work else None
+        except (NotDifferentiableError, TooDenseError):
+            return None
 
     def _lowest_level(self, numbers: Array) -> Level | None:
         """Tries all, the parameters with few neighbours, each by itself (as groups may cross), and parts of them."""
@@ -67,10 +116,8 @@ class Hierarchy:
             if len(members) < fewest:
                 continue
             graph = Neighbours(self.target, members)
-            if (tables := graph.components(WIDEST_UNROLLED)) and sum(map(len, tables)) >= fewest:
-                return Level([Block(self.target, table) for table in tables], Rows())
-            if len(members) > 2 * WIDEST_UNROLLED and (band := graph.band(WIDEST_UNROLLED)):
-                return Level([Block(self.target, band[0][None])], Band(band[1]))
+            if (tables := graph.components(WIDEST)) and sum(map(len, tables)) >= fewest:
+                return Level([Block(self.target, table) for table in tables])
         return None
 
     def above(self, level: Level) -> Array:

@@ -66,20 +66,6 @@ class Neighbours:
         order = np.argsort(labels, kind="stable")
         return [self.numbers[order[sizes[order] == size]].reshape(-1, size) for size in np.unique(sizes)]
 
-    def band(self, reach: int) -> tuple[Array, int] | None:
-        """An order in which neighbours are at most `reach` apart, and how far they are: Cuthill and McKee (1969)."""
-        if self.dense.any() or not 0 < self.degrees.max() <= 2 * reach:
-            return None
-        order = np.arange(len(self.numbers))
-        if abs(self.sources - self.targets).max() > reach:
-            from scipy import sparse
-
-            edges = np.ones(len(self.sources)), (self.sources, self.targets)
-            order = sparse.csgraph.reverse_cuthill_mckee(sparse.csr_array(edges, (len(order),) * 2), True)
-        places = np.argsort(order)
-        found = int(abs(places[self.sources] - places[self.targets]).max())
-        return (self.numbers[order], found) if found <= reach else None
-
     def colours(self) -> list[Array]:
         """Large sets with no neighbours inside, by greedy colouring."""
         order = np.argsort(self.sources, kind="stable")

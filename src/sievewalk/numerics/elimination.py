@@ -1,0 +1,71 @@
+"""An order of elimination that keeps a Cholesky factor sparse, and the pattern of that factor."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sievewalk.graph import Array, constant
+from sievewalk.graph.passes.sparsity import MOST_ENTRIES, Sparse, TooDenseError
+from sievewalk.graph.sparse import Pattern
+
+_MOST_MULTIPLICATIONS = 2e9
+
+
+class Elimination(NamedTuple):
+    order: Array  # the coordinates, as they are eliminated
+    pattern: Pattern
+    multiplications: float
+
+    def places(self, rows: Array, columns: Array) -> Array:
+        """Where the factor keeps these entries of the matrix."""
+        size, rank = len(self.order), np.argsort(self.order)
+        low, high = np.sort([rank[rows], rank[columns]], axis=0)
+        codes = self.pattern.columns.value * size + self.pattern.rows.value
+        return np.asarray(np.searchsorted(codes, low * size + high))
+
+
+def eliminate(rows: Array, columns: Array, size: int) -> Elimination:
+    """For a symmetric matrix with entries at these places. Raises TooDenseError."""
+    from scipy import sparse
+
+    links = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size))
+    links = (links + links.T).astype(bool).astype(float)
+    order = _minimum_degree(links)
+    upper = sparse.triu(links[order][:, order], 1, format="csr")
+    starts, later = upper.indptr.tolist(), upper.indices.tolist()
+    # A column holds what its children in the elimination tree do: Davis (2006), section 4.1.
+    inherited: dict[int, set[int]] = {}
+    entries: list[int] = []
+    counts, multiplications = [0], 0
+    for column in range(size):
+        below = inherited.pop(column, set())
+        below.update(later[starts[column] : starts[column + 1]], [column])
+        entries += (ordered := sorted(below))
+        counts.append(len(ordered))
+        multiplications += len(ordered) ** 2 // 2
+        if multiplications > _MOST_MULTIPLICATIONS or len(entries) > MOST_ENTRIES:
+            raise TooDenseError
+        below.remove(column)
+        if below and inherited.setdefault(ordered[1], below) is not below:
+            inherited[ordered[1]] |= below
+    row_of, column_of = np.array(entries), np.repeat(np.arange(size), counts[1:])
+    left = np.flatnonzero(row_of != column_of)
+    left = left[np.argsort(row_of[left], kind="stable")]
+    row_starts = np.searchsorted(row_of[left], np.arange(size + 1))
+    tables = np.cumsum(counts), row_of, column_of, row_starts, np.append(left, 0)
+    return Elimination(order, Pattern(*map(constant, tables)), float(multiplications))
+
+
+def _minimum_degree(links: Sparse) -> Array:
+    """SuperLU's multiple minimum degree (Liu 1985). Dense rows would slow it, and go last, as in AMD."""
+    from scipy import sparse
+    from scipy.sparse import linalg
+
+    degrees = links.sum(axis=1)
+    few = np.flatnonzero(degrees <= 10 * np.sqrt(len(degrees)))
+    if not len(few):
+        return np.arange(len(degrees))
+    dominant = sparse.csc_array(links[few][:, few] + sparse.diags_array(2 * degrees[few] + 1))
+    # The order is only to be had with a factor. An incomplete one that drops everything costs nothing.
+    found = linalg.spilu(dominant, 1, 1, permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
+    return np.concatenate([few[np.argsort(found.perm_c)], np.setdiff1d(np.arange(len(degrees)), few)])

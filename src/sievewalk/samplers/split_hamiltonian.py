@@ -1,0 +1,68 @@
+"""Hamiltonian Monte Carlo for a field, with the sparse factor of its conditional as the metric.
+
+In the standard units of the normal approximation, that normal's own dynamics are a rotation, which is done exactly.
+Only the rest of the density needs steps: Shahbaba, Lan, Johnson and Neal (2014), "Split Hamiltonian Monte Carlo".
+So for a normal conditional one step gives an independent draw, however large the field is.
+"""
+
+import math
+
+from sievewalk.graph import Node, arrays, loops, ops
+from sievewalk.samplers.base import WORK_OF_A_COORDINATE, Info, Nodes, Sampler, Tuning
+from sievewalk.samplers.chain import Chain
+from sievewalk.target.block import Block
+from sievewalk.target.normals import FieldNormal
+
+QUARTER_TURN = math.pi / 2  # which makes a normal forget where it was
+_MOST_STEPS = 16
+
+
+class SplitHamiltonian(Sampler):
+    """Its tuning is a "step size", and the "reference" and "scales" of the normal approximation."""
+
+    method = "Hamiltonian Monte Carlo with the sparse factor of its conditional as the metric"
+
+    def __init__(self, normal: FieldNormal) -> None:
+        super().__init__(normal.block)
+        self.normal, self.variables = normal, normal.variables
+        # Then only constraints reject, and a shorter turn is the step of Cotter, Roberts, Stuart and White (2013).
+        self._most_steps = 1 if normal.is_exact else _MOST_STEPS
+        if normal.is_exact:
+            self.method = "normal draws by the sparse factor of its conditional"
+
+    def step(self, chain: Chain, block: Block, tuning: Nodes) -> Nodes:
+        normal, position, sizes = self.normal, chain.position, tuning["step size"]
+        steps = ops.minimum(-ops.floor(-QUARTER_TURN / arrays.total(sizes) * block.units), self._most_steps)
+        # A chain where the approximation is poor needs shorter steps than the others, and sometimes gets them.
+        shorter = ops.where(chain.sweep & 7, 1.0, ops.square(chain.stream.uniform(block.shape[:1])))
+        angle = (ops.minimum(sizes, QUARTER_TURN / steps) * shorter)[:, None]
+        cosine, sine = ops.apply("cos", angle / 2), ops.apply("sin", angle / 2)
+
+        def rotate(values: Node, momentum: Node) -> tuple[Node, Node]:
+            return cosine * values + sine * momentum, cosine * momentum - sine * values
+
+        def leapfrog(_: Node, state: tuple[Node, Node]) -> tuple[Node, Node]:
+            values, momentum = rotate(*state)
+            return rotate(values, momentum + angle * normal.force(position, values))
+
+        (start,), momentum = normal.standardise(position), chain.stream.normal(block.shape)
+        end, last = (
+            rotate(*rotate(start, momentum))
+            if normal.is_exact
+            else loops.repeat(leapfrog, (start, momentum), ops.cast(steps, int))
+        )
+        values = normal.restore(position, [end])
+        stretch = normal.log_jacobian(position) - normal.log_jacobian(block.write(position, values))
+        log_hastings = arrays.total(momentum * momentum - last * last, -1) / 2 + stretch
+        return {"accepted": chain.metropolis(block, values, log_hastings)}
+
+    def _steps(self, tuning: Tuning) -> int:
+        return min(math.ceil(QUARTER_TURN / tuning["step size"].mean()), self._most_steps)
+
+    def work(self, tuning: Tuning, info: Info) -> float:
+        step = 3 * self.block.work + 2 * self.normal.solving_work
+        return self.normal.work + WORK_OF_A_COORDINATE * self.block.numbers.size + self._steps(tuning) * step
+
+    def remarks(self, tuning: Tuning, info: Info) -> list[str]:
+        steps = self._steps(tuning)
+        return [f"{self.normal.entries:,} entries in the factor"] + [f"{steps} steps"] * (steps > 1)
