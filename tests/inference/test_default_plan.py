@@ -80,7 +80,7 @@ def test_a_hierarchical_scale_in_and_out_of_the_funnel(name, true_tau):
     assert_quantiles(sw.sample(model, rng=1)["tau"], scale_quantiles(y, loadings))
 
 
-def test_crossed_groups_are_two_levels():
+def test_crossed_groups_are_one_field():
     loadings = np.hstack([np.eye(30)[GROUP], np.eye(10)[OTHER]])
     rng = np.random.default_rng(2)
     y = loadings @ rng.normal(0, 0.4, 40) + rng.normal(size=120)
@@ -89,7 +89,7 @@ def test_crossed_groups_are_two_levels():
         return normal(y, a[GROUP] + b[OTHER]) + normal(a, 0, tau) + normal(b, 0, tau) + normal(tau)
 
     fit = sw.sample(sw.Model(kernel, a=sw.Real(30), b=sw.Real(10), tau=sw.Positive()), rng=1)
-    assert "with a non-centred" in str(fit.plan) and "with b non-centred" in str(fit.plan)
+    assert "with a, b non-centred" in str(fit.plan)
     assert_quantiles(fit["tau"], scale_quantiles(y, loadings))
 
 

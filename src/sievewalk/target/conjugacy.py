@@ -15,7 +15,7 @@ from sievewalk.graph.partial import along
 from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.graph.values import STRUCTURAL
-from sievewalk.numerics.sparse import WIDEST_UNROLLED
+from sievewalk.numerics.algebra import WIDEST_UNROLLED
 from sievewalk.supports import Interval, Support
 from sievewalk.target.block import Block
 from sievewalk.target.families import Conditional, Normal, families

@@ -18,10 +18,9 @@ from sievewalk.graph.passes.work import work
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
-from sievewalk.numerics.sparse import Rows
 from sievewalk.supports import Covariance, Interval, Ordered, Simplex, Support
 from sievewalk.target.block import Block
-from sievewalk.target.normals import ConditionalNormal
+from sievewalk.target.normals import conditional_normal
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Position
 
@@ -152,7 +151,7 @@ class Normal(Conditional):
 
     def __init__(self, block: Block, mode: Mode) -> None:
         super().__init__(block)
-        self.normal = ConditionalNormal(block, Rows())
+        self.normal = conditional_normal(block)
         given = {"reference": mode.centre, "scales": mode.widths}
         self._fixed = {
             node: constant(given[name][block.numbers]) for name, node in self.normal.variables.items()
