@@ -27,33 +27,44 @@ class Elimination(NamedTuple):
 def eliminate(rows: Array, columns: Array, size: int) -> Elimination:
     """For a symmetric matrix with entries at these places. Raises TooDenseError."""
     from scipy import sparse
+    from scipy.sparse import csgraph
 
     links = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size))
     links = (links + links.T).astype(bool).astype(float)
     order = _minimum_degree(links)
-    upper = sparse.triu(links[order][:, order], 1, format="csr")
+    row_of, column_of = _filled_in(sparse.triu(links[order][:, order], 1, format="csr"))
+    # With each subtree of the elimination tree together, the columns that one needs are still in the cache.
+    heads = np.flatnonzero(row_of == column_of)
+    parents = np.where(np.diff(heads, append=len(row_of)) > 1, np.append(row_of, 0)[heads + 1], size)
+    tree = sparse.csr_array((np.ones(size), (parents, np.arange(size))), (size + 1, size + 1))
+    postorder = csgraph.depth_first_order(tree, size, return_predecessors=False)[:0:-1]
+    rank = np.argsort(postorder)
+    column_of, row_of = np.divmod(np.sort(rank[column_of] * size + rank[row_of]), size)
+    left = np.flatnonzero(row_of != column_of)
+    left = left[np.argsort(row_of[left], kind="stable")]
+    starts, row_starts = (np.searchsorted(each, np.arange(size + 1)) for each in (column_of, row_of[left]))
+    pattern = Pattern(*map(constant, (starts, row_of, column_of, row_starts, np.append(left, 0))))
+    return Elimination(order[postorder], pattern, float(np.sum(np.diff(starts) ** 2) / 2))
+
+
+def _filled_in(upper: Sparse) -> tuple[Array, Array]:
+    """The factor's rows and columns. A column holds what its children do: Davis (2006), section 4.1."""
     starts, later = upper.indptr.tolist(), upper.indices.tolist()
-    # A column holds what its children in the elimination tree do: Davis (2006), section 4.1.
     inherited: dict[int, set[int]] = {}
-    entries: list[int] = []
-    counts, multiplications = [0], 0
-    for column in range(size):
+    rows: list[int] = []
+    counts, multiplications = [], 0
+    for column in range(upper.shape[0]):
         below = inherited.pop(column, set())
         below.update(later[starts[column] : starts[column + 1]], [column])
-        entries += (ordered := sorted(below))
+        rows += (ordered := sorted(below))
         counts.append(len(ordered))
         multiplications += len(ordered) ** 2 // 2
-        if multiplications > _MOST_MULTIPLICATIONS or len(entries) > MOST_ENTRIES:
+        if multiplications > _MOST_MULTIPLICATIONS or len(rows) > MOST_ENTRIES:
             raise TooDenseError
         below.remove(column)
         if below and inherited.setdefault(ordered[1], below) is not below:
             inherited[ordered[1]] |= below
-    row_of, column_of = np.array(entries), np.repeat(np.arange(size), counts[1:])
-    left = np.flatnonzero(row_of != column_of)
-    left = left[np.argsort(row_of[left], kind="stable")]
-    row_starts = np.searchsorted(row_of[left], np.arange(size + 1))
-    tables = np.cumsum(counts), row_of, column_of, row_starts, np.append(left, 0)
-    return Elimination(order, Pattern(*map(constant, tables)), float(multiplications))
+    return np.array(rows), np.repeat(np.arange(len(counts)), counts)
 
 
 def _minimum_degree(links: Sparse) -> Array:
