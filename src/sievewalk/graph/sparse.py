@@ -9,14 +9,18 @@ from typing import NamedTuple
 from sievewalk.graph.node import Node, intern
 
 
+PANEL = 4
+
+
 class Pattern(NamedTuple):
-    """Where L has entries. All are constants."""
+    """Where L has entries, in constants. A panel is one column, or `PANEL` that have the same rows below them."""
 
     starts: Node  # of each column among the entries, and then their count
     rows: Node  # of each entry
-    columns: Node
-    row_starts: Node  # of each row in `by_rows`, and then their count
-    by_rows: Node  # the entries left of the diagonal, a row at a time
+    panels: Node  # for each: its first column, whether it is wide, and where its narrow and wide updates start and end
+    # For each earlier panel that updates a later one: its first column, the rows from there to its end, and how far
+    # from that end each of the later one's columns is among its rows, or else 0.
+    updates: Node
 
 
 def factorise(pattern: Pattern, entries: Node, multiplications: float) -> Node:

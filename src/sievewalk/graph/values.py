@@ -5,6 +5,7 @@ An elementwise op is named after the NumPy or scipy.special ufunc that it equals
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -93,16 +94,16 @@ def _solve_lower(node: Node, lower: Array, right: Array) -> Array:
     return solution
 
 
-def _sparse_ldl(node: Node, starts: Array, rows: Array, columns: Array, *others: Array) -> Array:
-    (row_starts, by_rows, matrix), factor, dense = others, np.zeros(node.shape), np.zeros(len(starts))
-    for column, own in enumerate(map(slice, starts, starts[1:])):
-        dense[rows[own]] = matrix[own]
-        for place in by_rows[row_starts[column] : row_starts[column + 1]]:
-            head, end = starts[columns[place] : columns[place] + 2]
-            dense[rows[place:end]] -= factor[place] * factor[head] * factor[place:end]
-        pivot = np.maximum(abs(dense[column]), LEAST_PIVOT * abs(matrix[own.start]))
-        factor[own] = dense[rows[own]] / (pivot if pivot > 0 else 1)
-        factor[own.start] = pivot if pivot > 0 else 1
+def _sparse_ldl(node: Node, starts: Array, rows: Array, *others: Array) -> Array:
+    factor = np.array(matrix := others[-1])
+    for first, stop in itertools.pairwise(starts):
+        pivot = np.maximum(abs(factor[first]), LEAST_PIVOT * abs(matrix[first]))
+        factor[first] = pivot if pivot > 0 else 1
+        factor[first + 1 : stop] /= factor[first]
+        for at in range(first + 1, stop):
+            head, end = starts[rows[at] : rows[at] + 2]
+            places = head + np.searchsorted(rows[head:end], rows[at:stop])
+            factor[places] -= factor[at] * factor[first] * factor[at:stop]
     return factor
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from sievewalk.graph import Array, constant
 from sievewalk.graph.passes.sparsity import MOST_ENTRIES, Sparse, TooDenseError
-from sievewalk.graph.sparse import Pattern
+from sievewalk.graph.sparse import PANEL, Pattern
 
 _MOST_MULTIPLICATIONS = 2e9
 
@@ -14,13 +14,14 @@ _MOST_MULTIPLICATIONS = 2e9
 class Elimination(NamedTuple):
     order: Array  # the coordinates, as they are eliminated
     pattern: Pattern
+    columns: Array  # of each entry
     multiplications: float
 
     def places(self, rows: Array, columns: Array) -> Array:
         """Where the factor keeps these entries of the matrix."""
         size, rank = len(self.order), np.argsort(self.order)
         low, high = np.sort([rank[rows], rank[columns]], axis=0)
-        codes = self.pattern.columns.value * size + self.pattern.rows.value
+        codes = self.columns * size + self.pattern.rows.value
         return np.asarray(np.searchsorted(codes, low * size + high))
 
 
@@ -40,11 +41,30 @@ def eliminate(rows: Array, columns: Array, size: int) -> Elimination:
     postorder = csgraph.depth_first_order(tree, size, return_predecessors=False)[:0:-1]
     rank = np.argsort(postorder)
     column_of, row_of = np.divmod(np.sort(rank[column_of] * size + rank[row_of]), size)
-    left = np.flatnonzero(row_of != column_of)
-    left = left[np.argsort(row_of[left], kind="stable")]
-    starts, row_starts = (np.searchsorted(each, np.arange(size + 1)) for each in (column_of, row_of[left]))
-    pattern = Pattern(*map(constant, (starts, row_of, column_of, row_starts, np.append(left, 0))))
-    return Elimination(order[postorder], pattern, float(np.sum(np.diff(starts) ** 2) / 2))
+    starts = np.searchsorted(column_of, np.arange(size + 1))
+    pattern = Pattern(*map(constant, (starts, row_of, *_panels(starts, row_of, column_of))))
+    return Elimination(order[postorder], pattern, column_of, float(np.sum(np.diff(starts) ** 2) / 2))
+
+
+def _panels(starts: Array, row_of: Array, column_of: Array) -> tuple[Array, Array]:
+    """The tables of `Pattern`, from supernodes: Ng and Peyton (1993)."""
+    counts, columns = np.diff(starts), np.arange(len(starts) - 1)
+    continues = (counts[:-1] == counts[1:] + 1) & (row_of[starts[:-2] + 1] == columns[1:])
+    supernode = np.cumsum(np.append(False, ~continues))
+    place = columns - np.searchsorted(supernode, supernode)
+    wide = place < np.bincount(supernode)[supernode] // PANEL * PANEL
+    leads = ~wide | (place % PANEL == 0)
+    panel_of, firsts = np.cumsum(leads) - 1, columns[leads]
+    below = np.flatnonzero(np.append(leads[1:], True)[column_of] & (row_of > column_of))
+    source, target = column_of[below], panel_of[row_of[below]]
+    codes, some, update = np.unique(
+        (2 * target + wide[source]) * len(columns) + source, return_index=True, return_inverse=True
+    )
+    updates = np.zeros((len(codes) + 1, 2 + PANEL), int)
+    updates[update, 2 + row_of[below] - firsts[target]] = starts[source + 1] - below
+    updates[:-1, 0], updates[:, 1] = firsts[panel_of[source[some]]], updates[:, 2:].max(axis=1)
+    ranges = np.searchsorted(codes // len(columns), 2 * np.arange(len(firsts))[:, None] + np.arange(3))
+    return np.column_stack([firsts, wide[firsts], ranges]), updates
 
 
 def _filled_in(upper: Sparse) -> tuple[Array, Array]:

@@ -29,7 +29,7 @@ class Sparse(Algebra):
         hessians = [sparse_hessian(cost, values, spare_dense_rows=alone) for _, cost in costs]
         rows, columns = (np.concatenate([each[at] for each in hessians]) for at in (0, 1))
         self.elimination = eliminate(rows, columns, values.size)
-        self._order, self._pattern, _ = self.elimination
+        self._order, self._pattern = self.elimination.order, self.elimination.pattern
         places = [self.elimination.places(each.rows, each.columns) for each in hessians]
         used = np.unique(np.concatenate(places))
         entries = sum(
@@ -102,9 +102,9 @@ class Sparse(Algebra):
         return [self._unpermuted(sparse.solve(self._pattern, packed, right, transposed=True))]
 
     def times_transposed(self, factor: Matrix, vector: Vector) -> Vector:
-        (packed, scales), (_, rows, columns, *_) = factor[0], self._pattern
+        (packed, scales), rows, columns = factor[0], self._pattern.rows, self.elimination.columns
         own = self._permuted(vector[0])
-        products = ops.where(rows.value == columns.value, 1.0, packed) * own[rows]
+        products = ops.where(rows.value == columns, 1.0, packed) * own[rows]
         found = arrays.scatter_add(products, [columns], own.shape) * scales
         return [_corrected(self._unpermuted(found), factor, Rows().times_transposed)]
 

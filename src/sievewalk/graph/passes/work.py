@@ -27,8 +27,8 @@ def _own_work(node: Node) -> float:
         return node.args[0].size * (1 if node.op == "reduce" else 4)
     if node.op in ("cholesky", "solve_lower"):
         return node.size * (node.shape[0] / 2 + 4)
-    if node.op == "sparse_ldl":  # an indexed multiplication takes about as long as four
-        return float(4 * node.detail + 8 * node.size)
+    if node.op == "sparse_ldl":  # indexing costs more than the arithmetic
+        return float(2 * node.detail + 30 * node.size)
     if node.op == "sparse_solve":
         return 4 * node.args[2].size + 8 * node.size
     return node.size * _EACH_ENTRY.get(node.op, _FUNCTION)
