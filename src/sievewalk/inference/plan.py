@@ -20,7 +20,8 @@ from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 
 # The plan may not depend on what was asked for, or asking for more could not continue the same run.
-_USUAL_ESS = 8000
+_USUAL_ESS = 4000
+_WORTHWHILE = 1.5  # a smaller gain would not repay the trial
 _COMPILING, _COMPILING_A_NODE = 4e9, 2e7  # as work
 
 
@@ -55,7 +56,7 @@ def race(run: Run, survey: Survey, candidates: Iterator[list[Move]]) -> list[War
             trial
             for trial, allowance in zip(others, allowances, strict=True)
             if not trial.finished
-            and trial.hoped_efficiency > leader.efficiency
+            and trial.hoped_efficiency > _WORTHWHILE * leader.efficiency
             and trial.spent + trial.next_length * trial.chains.work / 2 < allowance
         )
         if trial := next(promising, None):
@@ -67,7 +68,7 @@ def race(run: Run, survey: Survey, candidates: Iterator[list[Move]]) -> list[War
                 (
                     each
                     for each in chain([entrant] * bool(entrant), candidates)
-                    if each and 2 * _work(each) * leader.efficiency < 1
+                    if each and 2 * _WORTHWHILE * _work(each) * leader.efficiency < 1
                 ),
                 None,
             )

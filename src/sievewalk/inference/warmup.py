@@ -36,7 +36,9 @@ class Warmup:
         # Cheap sweeps get a longer first window, as Python's share of a short one would be most of its time.
         cheap = 1e8 // chains.work if chains.run.target.kernel.compiled else 0
         self.next_length = int(np.clip(cheap, FIRST_WINDOW, 16 * FIRST_WINDOW))
-        self._enough = _SETTLED_ESS * max(chains.count, 10)
+        # A window's draws are thinned to fit a few megabytes, and can show no more effective ones than there are.
+        self._most_rows = int(np.clip(2**22 // (chains.count * chains.run.target.size), FIRST_WINDOW, 512))
+        self._enough = min(_SETTLED_ESS, self._most_rows // 3) * max(chains.count, 10)
         self._adapts, self._windows, self._earlier_ess = any(move.adapters for move in chains.moves), 0, 0.0
         if not self._adapts:  # a window too short to settle would teach nothing
             self.next_length = max(self.next_length, 3 * self._enough // chains.count)
@@ -52,9 +54,9 @@ class Warmup:
 
     @property
     def hoped_efficiency(self) -> float:
-        """What more tuning might bring: in its first windows a fresh draw each sweep, and later a threefold gain."""
+        """What more tuning might bring: in its first windows a draw every other sweep, and later a threefold gain."""
         if self._windows < 4 or self.latest is None:
-            return self.chains.count / self.chains.work
+            return self.chains.count / (2 * self.chains.work)
         return 3 * self.ess / self.latest.work
 
     @property
@@ -112,9 +114,9 @@ class Warmup:
             self.extend(last or self.length)
 
     def _run(self, sweeps: int) -> tuple[Array, bool]:
-        """Draws that are thinned to fit a few megabytes, and whether any sampler doubts them."""
+        """The draws, and whether any sampler doubts them."""
         chains, size = self.chains, self.chains.run.target.size
-        thin = math.ceil(sweeps / np.clip(2**22 // (chains.count * size), FIRST_WINDOW, 512))
+        thin = math.ceil(sweeps / self._most_rows)
         draws = np.empty((chains.count, sweeps // thin, size))
         rounds = int(
             np.clip(sweeps * chains.count // 32, 1, min(_ROUNDS, draws.shape[1]) if self._adapts else 1)
