@@ -4,18 +4,24 @@ Candidates are ranked by their effective draws for their work. The second may sp
 leader would cost, compilation included, and each further one half as much. So the losers add at most a half.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
+
+import numpy as np
 
 from sievewalk.adapt.base import Move
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array
 from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.inference.warmup import FIRST_WINDOW, Warmup
 from sievewalk.runtime.chains import Chains, Run
 from sievewalk.steps.base import Step
 from sievewalk.steps.gibbs import Gibbs
+from sievewalk.steps.selection import Selection
+from sievewalk.target.indicators import indicators
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 
@@ -39,9 +45,19 @@ def assign(target: Target, steps: Sequence[Step]) -> tuple[list[tuple[Step, Arra
         raise ModelError(
             f"No continuous parameter remains for {unnamed[0]}. Name its parameters, or remove it."
         )
-    steps = [*steps, *(Gibbs(name) for name in left if name not in continuous)]
     assigned = [(step, target.numbers_of(step.names or continuous)) for step in steps]
-    return assigned, target.numbers_of([] if unnamed else continuous)
+    integers = target.numbers_of(name for name in left if name not in continuous)
+    rest = target.numbers_of([] if unnamed else continuous)
+    if len(governing := np.intersect1d(integers, indicators(target))):
+        with contextlib.suppress(NotDifferentiableError):
+            assigned.append((selection := Selection(target, governing), governing))
+            integers, rest = (
+                integers[~np.isin(integers, governing)],
+                rest[~np.isin(rest, selection.coefficients)],
+            )
+    for name in target.names_of(integers):
+        assigned.append((Gibbs(name), np.intersect1d(target.numbers[name], integers)))
+    return assigned, rest
 
 
 def race(run: Run, survey: Survey, candidates: Iterator[list[Move]]) -> list[Warmup]:

@@ -13,8 +13,9 @@ from sievewalk.graph.node import broadcast
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE, Info, Nodes, Sampler, Tuning
 from sievewalk.samplers.chain import Chain
 from sievewalk.samplers.unconstrain import within_interval
-from sievewalk.supports import LARGEST_INTEGER, Integer
+from sievewalk.supports import LARGEST_INTEGER
 from sievewalk.target.block import Block
+from sievewalk.target.indicators import ranges
 
 # A range is weighed in full if it is short, or if that takes little work. Otherwise only a window of it is.
 _SHORT_RANGE, _MOST_WORK = 128, 4e6
@@ -39,11 +40,7 @@ class Enumeration(Sampler):
     def __init__(self, block: Block, *, greedy: bool = False) -> None:
         super().__init__(block)
         self.greedy = greedy  # takes the best value, for the search for modes (Besag 1986)
-        bounds = np.zeros((2, block.target.size))
-        for name, support in block.target.supports.items():
-            if isinstance(support, Integer):
-                bounds[:, block.target.numbers[name]] = support.low, support.high
-        low, high = bounds[:, block.numbers[:, 0]]
+        low, high = ranges(block.target)[:, block.numbers[:, 0]]
         count = (high - low).max() + 1
         self._work_of_a_value: float = block.work + WORK_OF_A_COORDINATE * block.units
         self.complete = count <= np.clip(_MOST_WORK / self._work_of_a_value, _SHORT_RANGE, 10_000)
@@ -74,7 +71,7 @@ class Enumeration(Sampler):
             return _Reservoir(ops.where(taken, value, chosen), ops.maximum(peak, height), total)
 
         start = _Reservoir(here, broadcast(-sys.float_info.max, shape), broadcast(0.0, shape))
-        chosen = chain.repeat(weigh, start, self.count).chosen
+        chosen = chain.repeat(weigh, start, self.count).chosen if self.count > 1 else first
         chain.position = block.write(chain.position, within_interval(chosen, stream)[:, None])
         return {"accepted": constant(True)}
 
@@ -84,4 +81,6 @@ class Enumeration(Sampler):
         return [f"a window of {self.count} values, as the range is too long to weigh in full"]
 
     def work(self, tuning: Tuning, info: Info) -> float:
-        return self.count * self._work_of_a_value
+        return (
+            self.count * self._work_of_a_value if self.count > 1 else WORK_OF_A_COORDINATE * self.block.units
+        )

@@ -22,17 +22,21 @@ from sievewalk.target.target import Factor, Target, smooth_part
 
 # Gibbs alone crosses easily between two normals whose precisions differ by less than this factor.
 _CONTRAST = 25
-# Enough that no integer matches a coefficient by chance.
-_READINGS = 64
+# Enough that no integer matches a coefficient by chance, and that one which needs several is seen to come on.
+_READINGS, _FEWEST_ROUNDS = 64, 6
 _MOST_VALUES_IN_AN_ARRAY = 4
 
 
 @dataclass(frozen=True)
 class Switches:
-    """Pairs of an indicator and a coefficient that it governs, and a point at which most coefficients are on."""
+    """Pairs of an indicator and a coefficient. A pair's row of `off` tells which values switch the coefficient off.
+
+    Values are counted from the least. At the point `all_on`, as few are off as can be.
+    """
 
     indicators: Array
     coefficients: Array
+    off: Array
     all_on: Array
 
 
@@ -78,7 +82,7 @@ def _search(target: Target) -> Switches:
     point = np.where(
         target.mask(target.integers), np.clip(1, low, high), rng.uniform(1e-3, 2e-3, target.size)
     )
-    nothing, counts = Switches(np.zeros(0, int), np.zeros(0, int), point), high - low + 1
+    nothing, counts = Switches(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 2)), point), high - low + 1
     names = [name for name, each in target.supports.items() if isinstance(each, Box) and each.dtype is float]
     continuous = target.numbers_of(names)
     longest = np.full(target.size, _MOST_VALUES_IN_AN_ARRAY)
@@ -93,39 +97,43 @@ def _search(target: Target) -> Switches:
 
     # In a round, each integer takes each of its values, so a coefficient that is governed must be off at least once.
     length, points, readings = int(counts[integers].max()), [], []
-    suspects = np.ones((2, len(continuous)), bool)
-    for _ in range(max(2, _READINGS // length) if len(integers) > 1 else 1):
-        orders = rng.permuted(np.tile(np.arange(length), (len(integers), 1)), axis=1)
-        for order in orders.T:
+    for rounds in range(1, 1 + (max(2, _READINGS // length) if len(integers) > 1 else 1)):
+        for order in rng.permuted(np.tile(np.arange(length), (len(integers), 1)), axis=1).T:
             points.append(point.copy())
             points[-1][integers] = low[integers] + order % counts[integers]
             readings.append(evaluate(signals, target.given(points[-1])))
-        sizes = np.array(readings)
-        off = _CONTRAST * sizes < np.fmax.reduce(sizes, axis=0)
-        suspects &= off[-length:].any(axis=0) | (sizes[-length:] == 0).all(axis=0) | (len(points) > 16)
-        if not suspects.any() or (len(points) >= 16 and not (suspects & off.any(axis=0)).any()):
+        off = _is_off(np.array(readings))
+        suspects = off.reshape(rounds, length, 2, -1).any(axis=1).all(axis=0)
+        if rounds >= _FEWEST_ROUNDS and not suspects.any():
             return nothing
-    kinds, places = np.nonzero(suspects & off.any(axis=0))
-    values, off = np.array(points)[:, integers] - low[integers], off[:, kinds, places]
-    pairs, absent = _matches(values, off, counts[integers])
-    # A value is the better the fewer coefficients it takes out of the likelihood or puts in a spike.
-    scores = np.where(np.arange(length) < counts[integers, None], absent @ np.where(kinds, -1.0, 1.0), np.inf)
+    kinds, places = np.nonzero(suspects)
+    values = np.array(points)[:, integers] - low[integers]
+    always = _always_off(values, off[:, kinds, places], counts[integers])
+    rows, columns = np.nonzero(always.any(axis=1))
+    scores = np.where(np.arange(length) < counts[integers, None], always.sum(axis=2), np.inf)
     point[integers] = low[integers] + scores.argmin(axis=1)
-    return Switches(integers[pairs[0]], continuous[places[pairs[1]]], point)
+    return Switches(integers[rows], continuous[places[columns]], always[rows, :, columns], point)
+
+
+def _is_off(readings: Array) -> Array:
+    """Out of the likelihood, or in a spike."""
+    least, most = np.fmin.reduce(readings, axis=0), np.fmax.reduce(readings, axis=0)
+    is_width = (least > 0) & np.array([[False], [True]])
+    return np.where(is_width, readings > _CONTRAST * least, _CONTRAST * readings < most)
 
 
 def _scalars(target: Target) -> Array:
     return target.numbers_of(name for name, own in target.numbers.items() if own.size == 1)
 
 
-def _matches(values: Array, off: Array, counts: Array) -> tuple[Array, Array]:
-    """The pairs in which some value of the integer always has the signal off, and for each value whether it does."""
-    taken = values.T[:, None] == np.arange(counts.max())[:, None]  # integer, value, reading
-    absent = (taken.astype(np.float32) @ (~off).astype(np.float32) == 0) & taken.any(axis=2)[..., None]
+def _always_off(values: Array, off: Array, counts: Array) -> Array:
+    """For each integer, value and signal, whether the signal was off in all the readings with that value."""
+    taken = values.T[:, None] == np.arange(counts.max())[:, None]
+    always = (taken.astype(np.float32) @ (~off).astype(np.float32) == 0) & taken.any(axis=2)[..., None]
     for row in np.flatnonzero(counts > _MOST_VALUES_IN_AN_ARRAY):
         # A change point empties a segment only at the ends of its range, where an index alters the model all along.
-        absent[row] &= 2 * len(np.unique(absent[row], axis=0)) > counts[row]
-    return np.array(np.nonzero(absent.any(axis=1))), absent
+        always[row] &= 2 * len(np.unique(always[row], axis=0)) > counts[row]
+    return np.asarray(always)
 
 
 def _signals(target: Target, names: Iterable[str], integers: Array) -> list[Node]:
