@@ -15,7 +15,7 @@ from sievewalk.trace.session import Session
 def tightened(kernel: Kernel) -> dict[str, Support]:
     """A narrower support for each parameter whose guards give zero density outside one."""
     boxes = {name: each for name, each in kernel.supports.items() if isinstance(each, Box)}
-    root = kernel.stable if kernel.compiled else _outline(kernel)
+    root = guarded(kernel)
     if root is None:
         return {}
     positive = [
@@ -32,7 +32,10 @@ def tightened(kernel: Kernel) -> dict[str, Support]:
     return {name: each for name, each in found.items() if each is not None}
 
 
-def _outline(kernel: Kernel) -> Node | None:
+def guarded(kernel: Kernel) -> Node | None:
+    """The kernel or, if it runs as Python, an outline that has its guards."""
+    if kernel.compiled:
+        return kernel.stable
     if not kernel.has_branches:
         return None
     session = Session(ranges={kernel.variables[name]: each.extent for name, each in kernel.supports.items()})

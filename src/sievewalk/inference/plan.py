@@ -20,10 +20,12 @@ from sievewalk.inference.warmup import FIRST_WINDOW, Warmup
 from sievewalk.runtime.chains import Chains, Run
 from sievewalk.steps.base import Step
 from sievewalk.steps.gibbs import Gibbs
+from sievewalk.steps.lattice import Lattice
 from sievewalk.steps.selection import Selection
 from sievewalk.target.indicators import indicators
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
+from sievewalk.target.ties import ties
 
 # The plan may not depend on what was asked for, or asking for more could not continue the same run.
 _USUAL_ESS = 4000
@@ -32,7 +34,7 @@ _COMPILING, _COMPILING_A_NODE = 4e9, 2e7  # as work
 
 
 def assign(target: Target, steps: Sequence[Step]) -> tuple[list[tuple[Step, Array]], Array]:
-    """Each step with its coordinates, and the continuous ones that are left over. Integers are enumerated."""
+    """Each step with its coordinates, and the continuous ones that are left over. Integers have steps of their own."""
     for step in steps:
         if unknown := [name for name in step.names if name not in target.supports]:
             raise ModelError(
@@ -48,15 +50,15 @@ def assign(target: Target, steps: Sequence[Step]) -> tuple[list[tuple[Step, Arra
     assigned = [(step, target.numbers_of(step.names or continuous)) for step in steps]
     integers = target.numbers_of(name for name in left if name not in continuous)
     rest = target.numbers_of([] if unnamed else continuous)
+    single = integers
+    if (found := ties(target)) and np.isin(found.numbers, integers).all():
+        assigned.append((Lattice(target, found), found.numbers))
+        single = np.setdiff1d(single, found.numbers)
     if len(governing := np.intersect1d(integers, indicators(target))):
         with contextlib.suppress(NotDifferentiableError):
             assigned.append((selection := Selection(target, governing), governing))
-            integers, rest = (
-                integers[~np.isin(integers, governing)],
-                rest[~np.isin(rest, selection.coefficients)],
-            )
-    for name in target.names_of(integers):
-        assigned.append((Gibbs(name), np.intersect1d(target.numbers[name], integers)))
+            single, rest = np.setdiff1d(single, governing), rest[~np.isin(rest, selection.coefficients)]
+    assigned += [(Gibbs(name), target.numbers_of([name])) for name in target.names_of(single)]
     return assigned, rest
 
 

@@ -5,6 +5,8 @@ conditional is normal, the ratio is then that of the block's marginal density. I
 the automatic jump of Green (2003), "Trans-dimensional Markov chain Monte Carlo".
 """
 
+from typing import cast
+
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, ops
@@ -12,8 +14,10 @@ from sievewalk.graph.node import broadcast
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE, Info, Nodes, Sampler, Tuning
 from sievewalk.samplers.chain import Chain
 from sievewalk.samplers.metropolis import Proposal
+from sievewalk.samplers.split_hamiltonian import SplitHamiltonian
 from sievewalk.target.block import Block
 from sievewalk.target.coefficients import Coefficients, Normal
+from sievewalk.target.normals import FieldNormal
 from sievewalk.target.target import Position
 
 
@@ -37,8 +41,19 @@ class Carrying(Block):
         )
 
 
+class Refresh(SplitHamiltonian):
+    """The coefficients' own move."""
+
+    def __init__(self, coefficients: Coefficients) -> None:
+        super().__init__(cast(FieldNormal, coefficients))
+        self.method = "draws from the normal conditional" if coefficients.is_exact else "split Hamiltonian Monte Carlo"
+
+    def remarks(self, tuning: Tuning, info: Info) -> list[str]:
+        return []
+
+
 class Collapsed(Sampler):
-    """Makes several `tries` in a step, each of which takes one factorisation, once in `period` sweeps (a power of two)."""
+    """Makes several `tries`, each of which takes one factorisation, once in `period` sweeps (a power of two)."""
 
     uses_density = False
 

@@ -1,9 +1,9 @@
 """Visits many indicators in turn, each with its own coefficient integrated out: Geweke (1996), "Variable selection and
 model comparison in regression".
 
-A correlated partner is integrated out too, and the two may swap, as collinear predictors must. The visits are made under
-a surrogate, along a run of indicators and back, which is reversible. The kernel then accepts or rejects the whole run:
-the surrogate transitions of Liu (2001), "Monte Carlo Strategies in Scientific Computing", section 9.4.3.
+A correlated partner is integrated out too, and the two may swap, as collinear predictors must. The visits are made
+under a surrogate, along a run of indicators and back, which is reversible. The kernel then accepts or rejects the whole
+run: the surrogate transitions of Liu (2001), "Monte Carlo Strategies in Scientific Computing", section 9.4.3.
 """
 
 import math
@@ -149,4 +149,4 @@ class Pairs(Sampler):
 
     def work(self, tuning: Tuning, info: Info) -> float:
         visit = _WORK_OF_A_VISIT + 12 * self.surrogate.coefficients.block.width + work([self.surrogate.prior])
-        return self.surrogate.work + self.runs * (2 * _RUN * visit + self.joint.work)
+        return float(self.surrogate.work + self.runs * (2 * _RUN * visit + self.joint.work))

@@ -10,11 +10,11 @@ from sievewalk.adapt.selection import References, Shares
 from sievewalk.adapt.step_size import StepSize
 from sievewalk.graph import Array
 from sievewalk.graph.passes.dependence import WIDEST
-from sievewalk.samplers.collapsed import Carrying, Collapsed
+from sievewalk.samplers.collapsed import Carrying, Collapsed, Refresh
 from sievewalk.samplers.flips import Flips
 from sievewalk.samplers.pairs import Pairs
 from sievewalk.samplers.random_walk import Walk
-from sievewalk.samplers.split import QUARTER_TURN, SplitHamiltonian
+from sievewalk.samplers.split_hamiltonian import QUARTER_TURN
 from sievewalk.steps.base import Step
 from sievewalk.steps.random_walk import best_acceptance, first_scale
 from sievewalk.target.block import Block
@@ -71,10 +71,10 @@ def _refresh(coefficients: Coefficients, survey: Survey) -> Move:
     references = References(coefficients)
     tuning = references.tuning({"on": points[0, own], "off": np.zeros(own.shape)}, points)
     return Move(
-        SplitHamiltonian(coefficients),
+        Refresh(coefficients),
         {**tuning, "step size": np.full(len(own), QUARTER_TURN)},
         references,
-        StepSize(0.75, order=2, largest=QUARTER_TURN),
+        StepSize(0.25 if coefficients.is_exact else 0.8, order=2, largest=QUARTER_TURN),
     )
 
 

@@ -100,10 +100,26 @@ class Coefficients:
         self._hessian = self._shared_hessian() if self._is_dense else None
         self.normal = self._newton()
         self.how = "integrated out" if self.is_exact else "nearly integrated out"
-        self.work = work(self.normal) + 2 * self.normal.factor.size
+        self.solving_work = self.normal.factor.size
+        self.work = work(self.normal) + 2 * self.solving_work
 
     def at(self, position: Position) -> Normal:
         return Normal(*self.target.at(self.normal, position))
+
+    def standardise(self, position: Position) -> list[Node]:
+        return [self.at(position).standardise(self.block.read(position))]
+
+    def restore(self, position: Position, standard: list[Node]) -> Node:
+        return self.at(position).restore(standard[0])
+
+    def force(self, position: Position, standard: Node) -> Node:
+        """The slope of the log density in standard units, less that of the normal."""
+        normal = self.at(position)
+        return standard + normal.standard_slope(self.block.gradient(position, normal.restore(standard)))
+
+    def log_jacobian(self, position: Position) -> float:
+        """The approximation is in free coordinates."""
+        return 0.0
 
     def off_only(self) -> "Coefficients":
         """The same with no factorisation: coefficients that are off follow their priors, and the others stay."""
@@ -164,7 +180,7 @@ class Coefficients:
 
     @cached_property
     def sensitivity(self) -> Node:
-        """The slope of a fixed mixture of the linear predictors. It is in proportion to what multiplies each coefficient."""
+        """The slope of a fixed mixture of the linear predictors, which follows what multiplies each coefficient."""
         rng, predictors = np.random.default_rng(0), linear_predictors(self._shared, self.values)
         return pull_back(
             [(each, constant(rng.normal(size=each.shape))) for each in predictors], [self.values]
@@ -172,7 +188,7 @@ class Coefficients:
 
     @cached_property
     def size(self) -> Node:
-        """What the stored curvature must be multiplied by, besides the sensitivities, to be right along one direction."""
+        """What multiplies the stored curvature, besides the sensitivities, to make it right along one direction."""
         direction = constant(np.random.default_rng(0).normal(size=self.block.shape))
         exact, weighted = (
             arrays.total(direction * self._times_hessian(direction)),

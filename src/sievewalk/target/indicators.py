@@ -119,7 +119,7 @@ def _is_off(readings: Array) -> Array:
     """Out of the likelihood, or in a spike."""
     least, most = np.fmin.reduce(readings, axis=0), np.fmax.reduce(readings, axis=0)
     is_width = (least > 0) & np.array([[False], [True]])
-    return np.where(is_width, readings > _CONTRAST * least, _CONTRAST * readings < most)
+    return np.asarray(np.where(is_width, readings > _CONTRAST * least, _CONTRAST * readings < most))
 
 
 def _scalars(target: Target) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, constant, loops, ops
+from sievewalk.graph import Node, arrays, constant, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.trace import ranges
 from sievewalk.trace.dispatch import call, node_rule
@@ -75,6 +75,9 @@ def _isclose(a: Node, b: Node, rtol: float = 1e-5, atol: float = 1e-8) -> Node:
 
 
 rule("numpy.allclose")(lambda *args, **kwargs: np.all(call(np.isclose, *args, **kwargs)))
+node_rule("numpy.array_equal")(
+    lambda a, b: arrays.all_true(ops.equal(a, b)) if a.shape == b.shape else constant(False)
+)
 node_rule("numpy.i0")(lambda x: ops.apply("i0", x))
 node_rule("numpy.isposinf")(lambda x: ops.equal(x, np.inf))
 node_rule("numpy.isneginf")(lambda x: ops.equal(x, -np.inf))
