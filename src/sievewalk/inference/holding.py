@@ -23,6 +23,24 @@ from sievewalk.target.ties import Ties, tied, ties
 _FEW_MODELS = 4
 
 
+class _Holding(Evaluator):
+    """The same compiled kernel, on supports that allow only the values `held`, where those are not NaN."""
+
+    def __init__(self, evaluator: Evaluator, held: Array) -> None:
+        vars(self).update(vars(evaluator))
+        self.target = target = copy.copy(evaluator.target)
+        self._numbers = np.flatnonzero(~np.isnan(held))
+        self._held, (low, high) = held[self._numbers], np.where(np.isnan(held), ranges(target), held)
+        owns = {name: target.numbers[name] for name in target.names_of(self._numbers)}
+        target.supports = target.supports | {
+            name: Integer(low[at], high[at], at.shape) for name, at in owns.items()
+        }
+
+    def values(self, points: Array) -> Array:
+        inside = (np.floor(points[:, self._numbers] + 0.5) == self._held).all(axis=1)
+        return np.where(inside, super().values(points), -np.inf)
+
+
 def single_integers(target: Target) -> Array:
     """Those that may change alone, with all else as it is."""
     return np.setdiff1d(target.integers, np.union1d(indicators(target), tied(target)))
@@ -43,19 +61,14 @@ def explore_holding(evaluator: Evaluator, given: Array, rng: np.random.Generator
             held[found.numbers] = choices[np.isfinite(evaluator.values(points)).argmax()]
     if np.isnan(held).all():
         return explore(evaluator, given, rng, **options)
-    low, high = np.where(np.isnan(held), ranges(target), held)
-    narrowed = copy.copy(evaluator)
-    narrowed.target = copy.copy(target)
-    narrowed.target.supports = target.supports | {
-        name: Integer(low[target.numbers[name]], high[target.numbers[name]], target.numbers[name].shape)
-        for name in target.names_of(np.flatnonzero(~np.isnan(held)))
-    }
-    survey = explore(narrowed, np.where(np.isnan(held), given, np.nan), rng, **options)
+    survey = explore(_Holding(evaluator, held), np.where(np.isnan(held), given, np.nan), rng, **options)
     starts = np.where(np.isnan(wanted), survey.starts, wanted)
     possible = np.isfinite(evaluator.values(starts))
     if not possible.all() and not np.isnan(given[:, ~np.isnan(held)]).all():
         names = ", ".join(target.names_of(np.flatnonzero(~np.isnan(held + given).all(axis=0))))
-        raise ModelError(f"The kernel is -inf or NaN at the start that init gives for {names}. Give another init.")
+        raise ModelError(
+            f"The kernel is -inf or NaN at the start that init gives for {names}. Give another init."
+        )
     survey.starts = np.where(possible[:, None], starts, survey.starts)
     return survey
 
@@ -65,7 +78,9 @@ def _full_model(target: Target) -> Array:
     found, numbers, (low, high) = switches(target), indicators(target), ranges(target)
     point, ours = found.all_on.copy(), target.mask(numbers)
     leaves_some_off = found.off[np.arange(len(found.off)), (point - low)[found.indicators].astype(int)].any()
-    if np.log(high - low + 1)[numbers].sum() > np.log(_FEW_MODELS + 0.5) and not (len(numbers) == 1 and leaves_some_off):
+    if np.log(high - low + 1)[numbers].sum() > np.log(_FEW_MODELS + 0.5) and not (
+        len(numbers) == 1 and leaves_some_off
+    ):
         prior = combine([each for each in target.factors_with(numbers) if ours[target.involved[each]].all()])
         for number in numbers[::-1]:
             if np.isfinite(evaluate([prior], target.given(point))[0]):
@@ -83,12 +98,16 @@ def _solutions(target: Target, found: Ties, given: Array, rng: np.random.Generat
         if (solution := nearest_solution(found.matrix, found.low, found.high, within, point)) is None:
             raise ModelError(
                 f"No values of {', '.join(target.names_of(found.numbers))} were found that have the sums that the "
-                f"kernel requires, within their bounds. Check that those agree{', and with init' * bool(np.isfinite(fixed).any())}."
+                "kernel requires, within their bounds. Check that those agree"
+                f"{', and that init has them' * bool(np.isfinite(fixed).any())}."
             )
         return solution
 
     least = near(np.zeros(given.shape[1]), given[0])
     reach = 2 * abs(least).mean() + 5
-    low, high = np.maximum(bounds[0], np.minimum(least, -reach)), np.minimum(bounds[1], np.maximum(least, reach))
+    low, high = (
+        np.maximum(bounds[0], np.minimum(least, -reach)),
+        np.minimum(bounds[1], np.maximum(least, reach)),
+    )
     solutions = np.array([near(low + rng.uniform(size=len(row)) * (high - low), row) for row in given])
     return near(solutions.mean(axis=0), given[0]), solutions

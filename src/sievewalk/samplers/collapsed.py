@@ -46,7 +46,9 @@ class Refresh(SplitHamiltonian):
 
     def __init__(self, coefficients: Coefficients) -> None:
         super().__init__(cast(FieldNormal, coefficients))
-        self.method = "draws from the normal conditional" if coefficients.is_exact else "split Hamiltonian Monte Carlo"
+        self.method = (
+            "draws from the normal conditional" if coefficients.is_exact else "split Hamiltonian Monte Carlo"
+        )
 
     def remarks(self, tuning: Tuning, info: Info) -> list[str]:
         return []

@@ -61,7 +61,9 @@ class Lattice(Step):
             vectors = [np.resize(each, (max(1, *map(len, pools)), block.width)) for each in pools]
             variances = Variances(block)
             tuning = {"vectors": vectors, **variances.tuning(survey.starts[None])}
-            moves.append(Move(LatticeWalk(block, _TRIES_A_DIMENSION * max(1, *dimensions)), tuning, variances))
+            moves.append(
+                Move(LatticeWalk(block, _TRIES_A_DIMENSION * max(1, *dimensions)), tuning, variances)
+            )
         return moves
 
     def _pool(self, equations: Array) -> tuple[Array, int]:

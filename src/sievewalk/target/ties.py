@@ -14,7 +14,19 @@ from sievewalk.graph.values import compute
 from sievewalk.guards import guarded
 from sievewalk.target.target import Target
 
-_LINEAR = ("broadcast", "gather", "concatenate", "add", "subtract", "negative", "multiply", "divide", "reduce", "scatter_add", "to_float")
+_LINEAR = (
+    "broadcast",
+    "gather",
+    "concatenate",
+    "add",
+    "subtract",
+    "negative",
+    "multiply",
+    "divide",
+    "reduce",
+    "scatter_add",
+    "to_float",
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,9 @@ def ties(target: Target) -> Ties | None:
 def _search(target: Target) -> Ties | None:
     if (root := guarded(target.kernel)) is None:
         return None
-    numbering = {target.kernel.variables[name]: target.numbers[name] for name in target.names_of(target.integers)}
+    numbering = {
+        target.kernel.variables[name]: target.numbers[name] for name in target.names_of(target.integers)
+    }
     violations = [guard.violated for guard in split(root).guards]
     limits = [each for violated in violations for each in _limits(violated) if _is_linear(each[0], numbering)]
     if all(np.isinf(low).any() for _, low, _ in limits):
@@ -58,7 +72,14 @@ def _search(target: Target) -> Ties | None:
         for side in (1, 2)
     )
     # Weights such as prices are made whole, and then the limits can be rounded inwards.
-    scale = next((each for each in 10 ** np.arange(4) if np.allclose(np.round(matrix.data * each), matrix.data * each, 0, 1e-9)), 1)
+    scale = next(
+        (
+            each
+            for each in 10 ** np.arange(4)
+            if np.allclose(np.round(matrix.data * each), matrix.data * each, 0, 1e-9)
+        ),
+        1,
+    )
     matrix, low, high = matrix * scale, np.ceil(low * scale - 1e-9), np.floor(high * scale + 1e-9)
     is_whole = abs(matrix - matrix.rint()).sum(axis=1) < 1e-6
     is_tie = is_whole & (low == high) & ((matrix != 0).sum(axis=1) > 1)
@@ -113,7 +134,9 @@ def _form(root: Node, numbering: dict[Node, Array], size: int) -> Any:
 
     def entries(weights: Any, columns: Array, width: int) -> Any:
         rows = np.arange(columns.size)
-        return sparse.csr_array((np.ravel(weights * np.ones(columns.shape)), (rows, columns.ravel())), (len(rows), width))
+        return sparse.csr_array(
+            (np.ravel(weights * np.ones(columns.shape)), (rows, columns.ravel())), (len(rows), width)
+        )
 
     forms: dict[Node, Any] = {}
     for node in ancestry([root]):
@@ -129,7 +152,11 @@ def _form(root: Node, numbering: dict[Node, Array], size: int) -> Any:
             form = forms[args[0]][np.broadcast_to(taken, node.shape).astype(int).ravel()]
         elif node.op in ("reduce", "scatter_add"):
             own = places(node.shape)
-            goals = np.expand_dims(own, node.detail[1]) if node.op == "reduce" else own[tuple(each.value for each in args[1:])]
+            goals = (
+                np.expand_dims(own, node.detail[1])
+                if node.op == "reduce"
+                else own[tuple(each.value for each in args[1:])]
+            )
             form = (entries(1.0, np.broadcast_to(goals, args[0].shape), node.size).T @ forms[args[0]]).tocsr()
         elif node.op in ("multiply", "divide"):
             unknown, known = args[::-1] if args[0].is_constant else args

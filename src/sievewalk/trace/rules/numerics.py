@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, constant, ops
+from sievewalk.graph import Node, arrays, constant, loops, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.trace import ranges
 from sievewalk.trace.dispatch import call, node_rule
