@@ -67,10 +67,8 @@ def _search(target: Target) -> Ties | None:
 
     forms = sparse.vstack([_form(node, numbering, target.size) for node, _, _ in limits]).tocsr()
     matrix, offsets = forms[:, :-1], forms[:, [-1]].toarray()[:, 0]
-    low, high = (
-        np.concatenate([np.broadcast_to(each[side], each[0].shape).ravel() for each in limits]) - offsets
-        for side in (1, 2)
-    )
+    low = np.concatenate([np.full(node.shape, least).ravel() for node, least, _ in limits]) - offsets
+    high = np.concatenate([np.full(node.shape, most).ravel() for node, _, most in limits]) - offsets
     # Weights such as prices are made whole, and then the limits can be rounded inwards.
     scale = next(
         (
