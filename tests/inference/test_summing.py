@@ -97,3 +97,28 @@ def test_draws_do_not_depend_on_threads_slices_or_executors(monkeypatch):
     for name in ("mu", "z"):
         assert np.array_equal(plain[name], sliced[name])
         assert np.array_equal(plain[name], remote[name])
+
+
+def test_random_effects_beside_indicators_are_summed_over_a_grid():
+    y = np.repeat([0, 1, 2, 3], [14, 4, 3, 3])
+
+    def kernel(share, sd, effect, z):
+        seen = stats.binom.logpmf(y, 3, z * special.expit(effect)) + stats.bernoulli.logpmf(z, share)
+        return np.sum(seen + stats.norm.logpdf(effect, 0, sd)) - sd
+
+    share, sd = np.meshgrid((np.arange(100) + 0.5) / 100, (np.arange(100) + 0.5) / 25)
+    nodes, masses = special.roots_hermitenorm(80)
+    effects = sd[..., None] * nodes
+    given = (
+        stats.binom.pmf(np.arange(4)[:, None, None, None], 3, special.expit(effects)) * masses / masses.sum()
+    )
+    chances = share * given.sum(-1) + (1 - share) * (np.arange(4) == 0)[:, None, None]
+    weights = special.softmax(np.tensordot(np.bincount(y), np.log(chances), 1) - sd)
+    supports = {"effect": sw.Real(24), "z": sw.Integer(0, 1, 24)}
+    fit = sw.sample(sw.Model(kernel, share=sw.Interval(0, 1), sd=sw.Interval(0, 4), **supports), rng=1)
+    assert "effect summed over a grid" in fit.plan[0]
+    assert_mean(fit["share"], np.sum(weights * share), within=0.03)
+    assert_mean(fit["sd"], np.sum(weights * sd), within=0.12)
+    assert_mean(fit["z"][..., :14].mean(-1), 1 - np.sum(weights * (1 - share) / chances[0]), within=0.04)
+    squares = np.sum(given[3] * effects**2, -1) / given[3].sum(-1)
+    assert_mean(np.mean(fit["effect"][..., -3:] ** 2, -1), np.sum(weights * squares), within=1.5)

@@ -18,6 +18,7 @@ from sievewalk.inference.candidates import candidates
 from sievewalk.inference.drawing import Drawing
 from sievewalk.inference.explore import explore
 from sievewalk.inference.marginal import at_marginal_mode
+from sievewalk.inference.on_grid import warmed_on_grid
 from sievewalk.inference.options import DEFAULT_ESS, Options
 from sievewalk.inference.plan import assign, race
 from sievewalk.inference.starts import Init, given_points
@@ -134,10 +135,12 @@ def _run(run: Run, given: Array, asked: Options, drawings: list[Drawing]) -> Fit
 
     run.monitor.begin("Warming up", None if hierarchy else asked.warmup)
     named = functools.partial(_named_moves, target, assigned, survey)
-    if hierarchy:
-        warm, *losers = race(run, survey, (named() + each for each in candidates(hierarchy, survey)))
+    if not hierarchy:
+        warm, *losers = [Warmup(Chains(run, named(), survey.starts), survey)]
+    elif not assigned and (on_grid := warmed_on_grid(run, hierarchy, survey)):
+        warm, *losers = [on_grid]
     else:
-        warm, losers = Warmup(Chains(run, named(), survey.starts), survey), []
+        warm, *losers = race(run, survey, (named() + each for each in candidates(hierarchy, survey)))
     warm.run(asked.warmup)
 
     run.keeping, automatic = True, asked.thin is None and (asked.draws is None or not asked.steps)
