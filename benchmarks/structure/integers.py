@@ -19,7 +19,7 @@ SEEDS, CHAINS_OF_JAGS = (1, 2, 3), 2
 DRIVER = """
 suppressMessages(library(rjags))
 source("problem.R")
-starts <- lapply(seq_len(chains), function(chain) c(start, .RNG.name = "base::Mersenne-Twister", .RNG.seed = 9 * seed + chain))
+starts <- lapply(9 * seed + 1:chains, function(own) c(start, .RNG.name = "base::Mersenne-Twister", .RNG.seed = own))
 used <- system.time({
   model <- jags.model(textConnection(text), data, starts, n.chains = chains, n.adapt = 500, quiet = TRUE)
   update(model, 500, progress.bar = "none")

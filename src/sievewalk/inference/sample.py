@@ -135,10 +135,11 @@ def _run(run: Run, given: Array, asked: Options, drawings: list[Drawing]) -> Fit
 
     run.monitor.begin("Warming up", None if hierarchy else asked.warmup)
     named = functools.partial(_named_moves, target, assigned, survey)
+    losers: list[Warmup] = []
     if not hierarchy:
-        warm, *losers = [Warmup(Chains(run, named(), survey.starts), survey)]
+        warm = Warmup(Chains(run, named(), survey.starts), survey)
     elif not assigned and (on_grid := warmed_on_grid(run, hierarchy, survey)):
-        warm, *losers = [on_grid]
+        warm = on_grid
     else:
         warm, *losers = race(run, survey, (named() + each for each in candidates(hierarchy, survey)))
     warm.run(asked.warmup)

@@ -1,7 +1,7 @@
 """Moves hyperparameters with each unit of their group summed over a grid: ensemble Metropolis, of Neal (2011).
 
 The grid lies in the standard units of the group's prior, and passes through each unit's present value, so the move is
-exact however coarse it is. If it resolves the conditionals, whatever their shape, the group is as good as integrated out.
+exact however coarse it is. If it resolves the conditionals, whatever their shape, the group is all but integrated out.
 """
 
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class OnGrid(NonCentred):
 
         rest = combine([factor for factor in self.factors if factor not in set(group.factors)])
         volume = ops.where(normal.is_unresolved, -np.inf, self.log_volume)
-        return [loops.scan(weigh, [], _POINTS)[1], rest + volume]
+        return [loops.scan(weigh, list[Node](), _POINTS)[1], rest + volume]
 
     def add_up(self, parts: Sequence[Node]) -> Node:
         return (arrays.total(arrays.logsumexp(parts[0], 0)) + parts[1])[None]
