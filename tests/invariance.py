@@ -82,6 +82,11 @@ class Law:
             for move in step.moves(self.target, numbers, self.survey)
         ]
 
+    def default_moves(self):
+        """Those of the first step that the integers get."""
+        step, numbers = assign(self.target, [])[0][0]
+        return step.moves(self.target, numbers, self.survey)
+
     def stepper(self, moves):
         return Stepper(self.target, moves, Workers(1, 16, Monitor(False, None), calls_python=False))
 

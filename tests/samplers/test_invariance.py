@@ -1,5 +1,6 @@
 """Every step and move leaves the law unchanged, and does move. `invariance.py` states the false-alarm rate."""
 
+import integer_laws
 import laws
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ from scipy import stats
 import sievewalk as sw
 from sievewalk.adapt.base import Window
 from sievewalk.inference.candidates import level_move
+from sievewalk.samplers.collapsed import Collapsed, Refresh
+from sievewalk.samplers.lattice import LatticeWalk
+from sievewalk.samplers.pairs import Pairs
 from sievewalk.samplers.split_hamiltonian import SplitHamiltonian
 from sievewalk.samplers.tailored import Tailored
 from sievewalk.steps.hamiltonian import hamiltonian_move
@@ -166,6 +170,30 @@ def test_enumeration_of_a_window_that_spans_a_long_range():
 
 def test_enumeration_of_labels():
     assert_steps_invariant("mixture", sw.Gibbs("labels"), sw.Slice("x", "shares"), sweeps=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "samplers"),
+    [
+        ("selection", [Refresh, Collapsed, Collapsed]),
+        ("nested", [Refresh, Collapsed]),
+        ("sparse_means", [Refresh, Collapsed, Collapsed]),
+        ("many_predictors", [Refresh, Collapsed, Pairs, Collapsed]),
+    ],
+)
+def test_indicators_with_their_coefficients_integrated_out(name, samplers):
+    law = getattr(integer_laws, name)
+    moves = law.default_moves()
+    assert [type(move.sampler) for move in moves] == samplers
+    assert_invariant(law, moves, sweeps=4, moved=0.05)
+
+
+@pytest.mark.parametrize("name", ["total_and_parts", "table", "rows_with_totals"])
+def test_integers_tied_by_sums(name):
+    law = getattr(integer_laws, name)
+    (move,) = law.default_moves()
+    assert isinstance(move.sampler, LatticeWalk)
+    assert_invariant(law, [move], sweeps=2, moved=0.2)
 
 
 def multiply(rng, rate):

@@ -42,13 +42,16 @@ class Carrying(Block):
 
 
 class Refresh(SplitHamiltonian):
-    """The coefficients' own move."""
+    """The coefficients' own move. All the units share one step size."""
 
     def __init__(self, coefficients: Coefficients) -> None:
         super().__init__(cast(FieldNormal, coefficients))
         self.method = (
             "draws from the normal conditional" if coefficients.is_exact else "split Hamiltonian Monte Carlo"
         )
+
+    def step(self, chain: Chain, block: Block, tuning: Nodes) -> Nodes:
+        return super().step(chain, block, {"step size": broadcast(tuning["step size"], (block.units,))})
 
     def remarks(self, tuning: Tuning, info: Info) -> list[str]:
         return []

@@ -19,7 +19,7 @@ from sievewalk.steps.base import Step
 from sievewalk.steps.random_walk import best_acceptance, first_scale
 from sievewalk.target.block import Block
 from sievewalk.target.coefficients import Coefficients, companions
-from sievewalk.target.indicators import switches
+from sievewalk.target.indicators import is_separable, switches
 from sievewalk.target.partition import Neighbours
 from sievewalk.target.surrogate import is_paired
 from sievewalk.target.survey import Survey
@@ -69,12 +69,17 @@ class Selection(Step):
 def _refresh(coefficients: Coefficients, survey: Survey) -> Move:
     points, own = np.vstack([mode.centre for mode in survey.modes]), coefficients.block.numbers
     references = References(coefficients)
-    tuning = references.tuning({"on": points[0, own], "off": np.zeros(own.shape)}, points)
+    tuning = references.tuning({"on": points[0, own], "off": coefficients.peak_when_off(points[0])}, points)
     return Move(
         Refresh(coefficients),
-        {**tuning, "step size": np.full(len(own), QUARTER_TURN)},
+        {**tuning, "step size": [QUARTER_TURN]},
         references,
-        StepSize(0.25 if coefficients.is_exact else 0.8, order=2, largest=QUARTER_TURN),
+        StepSize(
+            0.25 if coefficients.is_exact else 0.8,
+            lambda info: (info["accepted"].mean(keepdims=True), 1.0),
+            order=2,
+            largest=QUARTER_TURN,
+        ),
     )
 
 
@@ -108,9 +113,9 @@ def _tables(target: Target, indicators: Array) -> list[tuple[Array, Array]]:
     ):
         return [(table[:, kind[0]], table[:, ~kind[0]]) for table, kind in zip(tables, kinds, strict=True)]
     others = companions(target, governed)
-    return [
-        (
-            indicators[None],
-            np.union1d(governed, others if len(others) <= _MOST_COMPANIONS else governed)[None],
-        )
-    ]
+    # Many coefficients that are independent, as the effects of groups are, need no factorisation by themselves.
+    independent = len(governed) > _MANY and all(
+        is_separable(target, each, governed) for each in target.factors_with(governed)
+    )
+    alone = independent or len(others) > _MOST_COMPANIONS
+    return [(indicators[None], (governed if alone else np.union1d(governed, others))[None])]

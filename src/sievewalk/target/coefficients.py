@@ -157,6 +157,20 @@ class Coefficients:
         ours = places[found.coefficients] >= 0
         return found.indicators[ours], places[found.coefficients[ours]], found.off[ours]
 
+    @np.errstate(all="ignore")
+    def peak_when_off(self, point: Array) -> Array:
+        """Of each coefficient's own terms. On a log scale, a spike is far from the origin."""
+        (indicators, _, table), point, values = self.pairs, point.copy(), np.zeros(self.block.shape)
+        point[indicators] = ranges(self.target)[0, indicators] + table.argmax(axis=1)
+        for _ in range(0 if self.is_exact else 100):
+            slope, bend = evaluate(
+                [self.own_slope, self.diagonal], self.target.given(point) | {self.values: values}
+            )
+            values = values + np.nan_to_num(slope / bend).clip(-2, 2)
+            if not (slope * slope > 1e-4 * bend).any():
+                break
+        return values
+
     def curvature(self, point: Array) -> Array:
         """The tuning of that name, from a point at which all the coefficients are on."""
         given = self.target.given(point)
