@@ -29,7 +29,7 @@ def random_mixture(rng, count, width, dense):
         else sds
     )
     shapes = [Ellipsoid(3 * rng.normal(size=(1, width)), factor) for factor in factors]
-    return Mixture(shapes, rng.gamma(1, size=count), 6.0, count, 1.0)
+    return Mixture(shapes, rng.gamma(1, size=count), 6.0, count, 1.0, 0.08)
 
 
 def ts(mixture):

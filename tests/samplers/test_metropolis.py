@@ -25,7 +25,7 @@ def move_with(*proposals, dense=True, count=3, room=3, share=0.5):
     for (_, mean, covariance), stretch in zip(laws.ISLANDS[:count], (1.5, 2, 0.7), strict=False):
         factor = stretch * np.linalg.cholesky(covariance)
         shapes.append(Ellipsoid(np.array([mean]) + 0.2, (factor if dense else factor.diagonal())[None]))
-    mixture = Mixture(shapes, np.array([1.0, 4, 2])[:count], 5.0, count, 1.0)
+    mixture = Mixture(shapes, np.array([1.0, 4, 2])[:count], 5.0, count, 1.0, 0.08)
     walk = {"step size": [0.8], "factor": np.ones((1, 2)), "first share": [share]}
     return Move(MetropolisHastings(LAW.block(), *proposals), mixture_tuning(mixture, room) | walk)
 

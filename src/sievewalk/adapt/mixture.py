@@ -1,11 +1,9 @@
 """Fits a mixture proposal to the chains' own draws, and gives it its share of the sweeps: Giordani and Kohn (2010)."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sievewalk.adapt.base import Adapter, Window
-from sievewalk.numerics.mixture import SMALL_DEFENSIVE_SHARE, Mixture
+from sievewalk.numerics.mixture import Mixture
 from sievewalk.samplers.base import Info, Tuning
 from sievewalk.samplers.independence import mixture_tuning
 from sievewalk.target.block import Block
@@ -34,8 +32,5 @@ class MixtureFit(Adapter):
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         most = self.room if self.acceptance < _GOOD_ACCEPTANCE else 0
         self.mixture = self.mixture.refit(self.block.among(window.draws), most)
-        if (
-            not most and self.block.target.kernel.compiled
-        ):  # in Python, the defensive tails are lighter already
-            self.mixture = replace(self.mixture, defensive_share=SMALL_DEFENSIVE_SHARE)
+        self.mixture = self.mixture if most else self.mixture.trusted()
         return mixture_tuning(self.mixture, self.room)

@@ -5,12 +5,10 @@ a missed tail, so it is judged by the Pareto tail of the weights. An independenc
 many sweeps as that point's weight is times the mean.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from sievewalk.graph import Array
-from sievewalk.numerics.mixture import SMALL_DEFENSIVE_SHARE, Mixture
+from sievewalk.numerics.mixture import Mixture
 from sievewalk.numerics.pareto import pareto_tail
 from sievewalk.runtime.evaluator import Evaluator
 
@@ -23,10 +21,7 @@ def covering_mixture(
     evaluator: Evaluator, mixture: Mixture, rng: np.random.Generator
 ) -> tuple[Mixture, Array] | None:
     """The fitted mixture, and draws from it that have been resampled by their weights."""
-    width, mixture = (
-        mixture.width,
-        replace(mixture, defensive_share=SMALL_DEFENSIVE_SHARE),
-    )  # as its tails are about to be checked
+    width, mixture = mixture.width, mixture.trusted()  # as its tails are about to be checked
     affordable = _WORK_OF_A_ROUND / evaluator.target.work * evaluator.target.kernel.compiled
     most = int(np.clip(affordable, 768 + 4 * width, 4096))
     for count in (256, most // 2, most, most):

@@ -11,7 +11,6 @@ import numpy as np
 from sievewalk.graph import Array
 from sievewalk.numerics.ellipsoid import Ellipsoid
 
-SMALL_DEFENSIVE_SHARE = 0.03
 _WORTHWHILE_GAIN = 0.01  # in the mean log density of draws that the fit has not seen
 
 
@@ -32,12 +31,20 @@ class Mixture:
     degrees: float
     modes: int
     defensive_degrees: float
-    defensive_share: float = 0.08  # until the fit has proved good, and then `SMALL_DEFENSIVE_SHARE`
+    defensive_share: float
 
     @staticmethod
     def at_modes(shapes: list[Ellipsoid], masses: Array, *, tamed: bool) -> "Mixture":
-        """A `tamed` one spares a kernel in Python the wildest points, where solvers stall."""
-        return Mixture(shapes, masses, 10.0 + 2 * shapes[0].centre.size, len(shapes), 4.0 if tamed else 1.0)
+        """A `tamed` one spares a kernel in Python the wildest points, where solvers stall.
+
+        Its defensive part is a t that is nearer the bulk, and so can have a far larger share at little cost.
+        """
+        defence = (4.0, 0.25) if tamed else (1.0, 0.08)
+        return Mixture(shapes, masses, 10.0 + 2 * shapes[0].centre.size, len(shapes), *defence)
+
+    def trusted(self) -> "Mixture":
+        """With fewer Cauchy draws, for a fit that has proved good."""
+        return replace(self, defensive_share=0.03) if self.defensive_degrees == 1 else self
 
     @property
     def width(self) -> int:

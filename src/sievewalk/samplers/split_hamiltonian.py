@@ -7,7 +7,7 @@ So for a normal conditional one step gives an independent draw, however large th
 
 import math
 
-from sievewalk.graph import Node, arrays, loops, ops
+from sievewalk.graph import Node, arrays, constant, loops, ops
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE, Info, Nodes, Sampler, Tuning
 from sievewalk.samplers.chain import Chain
 from sievewalk.target.block import Block
@@ -41,16 +41,16 @@ class SplitHamiltonian(Sampler):
         def rotate(values: Node, momentum: Node) -> tuple[Node, Node]:
             return cosine * values + sine * momentum, cosine * momentum - sine * values
 
-        def leapfrog(_: Node, state: tuple[Node, Node]) -> tuple[Node, Node]:
-            values, momentum = rotate(*state)
-            return rotate(values, momentum + angle * normal.force(position, values))
+        def leapfrog(turn: Node, state: tuple[Node, ...]) -> tuple[Node, ...]:
+            values, momentum = rotate(*state[1:])
+            return turn + 1, *rotate(values, momentum + angle * normal.force(position, values))
 
         (start,), momentum = normal.standardise(position), chain.stream.normal(block.shape)
-        end, last = (
-            rotate(*rotate(start, momentum))
-            if normal.is_exact
-            else loops.repeat(leapfrog, (start, momentum), ops.cast(steps, int))
-        )
+        if normal.is_exact:
+            end, last = rotate(*rotate(start, momentum))
+        else:
+            first: tuple[Node, ...] = constant(0), start, momentum
+            _, end, last = loops.repeat_while(lambda state: state[0] < steps, leapfrog, first, _MOST_STEPS)
         values = normal.restore(position, [end])
         stretch = normal.log_jacobian(position) - normal.log_jacobian(block.write(position, values))
         log_hastings = arrays.total(momentum * momentum - last * last, -1) / 2 + stretch

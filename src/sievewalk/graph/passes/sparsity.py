@@ -41,7 +41,7 @@ def jacobian_pattern(root: Node, variable: Node, *, spare_dense_rows: bool) -> t
         return sum((_product(each, patterns[source]) for source, each in links.items()), empty)
 
     def is_dense_row(arg: Node, user: Node) -> bool:
-        is_spread = user.op != "concatenate" and arg.size <= _MOST_DENSE_ROWS < user.size
+        is_spread = user.op not in ("concatenate", "item") and arg.size <= _MOST_DENSE_ROWS < user.size
         return (
             spare_dense_rows
             and is_spread
