@@ -32,10 +32,10 @@ class SplitHamiltonian(Sampler):
 
     def step(self, chain: Chain, block: Block, tuning: Nodes) -> Nodes:
         normal, position, sizes = self.normal, chain.position, tuning["step size"]
-        steps = ops.minimum(-ops.floor(-QUARTER_TURN / arrays.total(sizes) * block.units), self._most_steps)
+        steps = ops.minimum(ops.floor(QUARTER_TURN / arrays.total(sizes) * block.units + 0.5), self._most_steps)
         # A chain where the approximation is poor needs shorter steps than the others, and sometimes gets them.
         shorter = ops.where(chain.sweep & 7, 1.0, ops.square(chain.stream.uniform(block.shape[:1])))
-        angle = (ops.minimum(sizes, QUARTER_TURN / steps) * shorter)[:, None]
+        angle = (sizes * shorter)[:, None]
         cosine, sine = ops.apply("cos", angle / 2), ops.apply("sin", angle / 2)
 
         def rotate(values: Node, momentum: Node) -> tuple[Node, Node]:
@@ -57,7 +57,7 @@ class SplitHamiltonian(Sampler):
         return {"accepted": chain.metropolis(block, values, log_hastings)}
 
     def _steps(self, tuning: Tuning) -> int:
-        return min(math.ceil(QUARTER_TURN / tuning["step size"].mean()), self._most_steps)
+        return min(int(QUARTER_TURN / tuning["step size"].mean() + 0.5), self._most_steps)
 
     def work(self, tuning: Tuning, info: Info) -> float:
         step = 3 * self.block.work + 2 * self.normal.solving_work
