@@ -63,7 +63,7 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
         with contextlib.suppress(NotDifferentiableError, TooDenseError):
             moves, unfitted = _by_level(structure, survey)
             yield jumps() + moves + non_centred(unfitted)
-    gibbs = [] if hierarchy.levels else _by_conjugacy(hierarchy, survey)
+    gibbs = [] if hierarchy.levels or hierarchy.field else _by_conjugacy(hierarchy, survey)
     if (
         cheap := 0
         < sum(move.work for move in gibbs)

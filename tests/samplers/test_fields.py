@@ -1,0 +1,105 @@
+"""The moves of latent fields leave their laws unchanged, and whole runs match closed forms."""
+
+import numpy as np
+import pytest
+from invariance import Law, assert_invariant
+from running import assert_mean
+from scipy import linalg, sparse, stats
+
+import sievewalk as sw
+from sievewalk.inference.candidates import level_move
+from sievewalk.steps.independence import fitted_move
+from sievewalk.target.hierarchy import Hierarchy
+from sievewalk.target.non_centred import NonCentred
+
+
+def _bounded_kernel(x, tau):
+    return stats.norm.logpdf(np.diff(x, prepend=0), 0, tau).sum() + 5 * np.log(tau) - 20 * tau
+
+
+def _bounded(rng, count):
+    tau = rng.gamma(6, 1 / 20, 5 * count)
+    x = np.cumsum(rng.normal(0, tau[:, None], (5 * count, 20)), axis=1)
+    inside = np.flatnonzero(((x > -1) & (x < 3)).all(axis=1))[:count]
+    return {"x": x[inside], "tau": tau[inside]}
+
+
+def _centred_kernel(x, y, tau):
+    """A soft constraint on the sum, with data that are not normal."""
+    prior = -np.sum(np.diff(x) ** 2) / (2 * tau**2) - 34 * np.log(tau) - 6 * tau - x.sum() ** 2 / 2
+    return prior + np.sum(y - x - np.exp(y - x))
+
+
+def _centred(rng, count):
+    tau = rng.gamma(6, 1 / 6, count)
+    x = np.cumsum(rng.normal(0, tau[:, None], (count, 40)), axis=1)
+    x += rng.normal(size=(count, 1)) / 40 - x.mean(axis=1, keepdims=True)
+    return {"x": x, "y": x + np.log(rng.exponential(size=x.shape)), "tau": tau}
+
+
+def _wide_kernel(x, tau):
+    steps = np.diff(x, prepend=0) / tau
+    return np.sum(stats.logistic.logpdf(steps) - np.log(tau)) + 5 * np.log(tau) - 6 * tau
+
+
+def _wide(rng, count):
+    tau = rng.gamma(6, 1 / 6, count)
+    return {"x": np.cumsum(rng.logistic(0, tau[:, None, None], (count, 5, 10)), axis=2), "tau": tau}
+
+
+LAWS = {
+    "bounded": Law(sw.Model(_bounded_kernel, x=sw.Interval(-1, 3, 20), tau=sw.Positive()), _bounded),
+    "centred": Law(sw.Model(_centred_kernel, x=sw.Real(40), y=sw.Real(40), tau=sw.Positive()), _centred),
+    "wide": Law(sw.Model(_wide_kernel, x=sw.Real((5, 10)), tau=sw.Positive()), _wide),
+}
+
+
+@pytest.mark.parametrize(("name", "units"), [("bounded", 1), ("centred", 1), ("wide", 5)])
+def test_a_field_and_its_hyperparameters_are_invariant(name, units):
+    law = LAWS[name]
+    hierarchy = Hierarchy(law.target, law.numbers("x", "tau"))
+    hierarchy = hierarchy.field or hierarchy
+    (level,) = hierarchy.levels
+    assert level.blocks[0].units == units
+    assert_invariant(law, [level_move(level.normals[0], law.survey)])
+    moves = [
+        level_move(level.normals[0], law.survey),
+        fitted_move(NonCentred(hierarchy.top, level.normals), law.survey),
+    ]
+    assert_invariant(law, moves)
+
+
+SIDE = 12
+LINE = sparse.diags_array([-np.ones(SIDE - 1), np.ones(SIDE - 1)], offsets=[0, 1], shape=(SIDE - 1, SIDE))
+EDGES = sparse.vstack([sparse.kron(LINE, np.eye(SIDE)), sparse.kron(np.eye(SIDE), LINE)]).toarray()
+FIRST, SECOND = EDGES.argmin(axis=1), EDGES.argmax(axis=1)
+YEARS = linalg.convolution_matrix(np.ones(12), SIDE**2, "valid")
+# For each, the roughness of the field as it is written, and the matrix of that quadratic form.
+FIELDS = {
+    "adjacency list": (lambda x: np.sum((x[FIRST] - x[SECOND]) ** 2), EDGES.T @ EDGES),
+    "precision matrix": (lambda x: x @ (EDGES.T @ EDGES) @ x, EDGES.T @ EDGES),
+    "seasonal": (lambda x: np.sum(np.convolve(x, np.ones(12), "valid") ** 2), YEARS.T @ YEARS),
+}
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_a_field_that_sums_to_zero_beside_its_mean(name):
+    roughness, matrix = FIELDS[name]
+    size, rank = len(matrix), np.linalg.matrix_rank(matrix)
+    y = 2 + np.sin(np.arange(size) * np.pi / 6) + np.random.default_rng(1).normal(size=size)
+
+    def kernel(x, mean, tau):
+        prior = -roughness(x) / (2 * tau**2) - rank * np.log(tau) - tau - 50 * x.sum() ** 2
+        return prior - np.sum((y - mean - x) ** 2) / 2
+
+    taus, design = np.linspace(0.002, 4, 1000), np.column_stack([np.eye(size), np.ones(size)])
+    fixed = design.T @ design + np.pad(np.full((size, size), 100), (0, 1))
+    roots, axes = linalg.eigh(np.pad(matrix, (0, 1)), fixed + np.pad(matrix, (0, 1)))
+    precisions, score = 1 + roots * (1 / taus[:, None] ** 2 - 1), y @ design @ axes
+    logs = np.sum(score**2 / precisions - np.log(precisions), axis=1) / 2 - rank * np.log(taus) - taus
+    weights = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
+
+    fit = sw.sample(sw.Model(kernel, x=sw.Real(size), mean=sw.Real(), tau=sw.Positive()), rng=1)
+    assert "x, mean: " in str(fit.plan) and "sparse factor" in str(fit.plan)
+    assert_mean(fit["tau"], weights @ taus, within=0.1)
+    assert_mean(fit["x"][..., 0], weights @ (score / precisions) @ axes[0], within=0.1)
