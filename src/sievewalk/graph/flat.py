@@ -85,7 +85,7 @@ def flatten(roots: Sequence[Node]) -> tuple[Flat, dict[str, Attachment]]:
             attachments[detail] = node.detail
         elif node.op == "loop":
             groups = [[numbers[each] for each in group] for group in _groups(node.detail)]
-            detail = (groups, node.detail.length, node.detail.masked)
+            detail = (groups, node.detail.length, node.detail.masked, node.detail.turns)
         numbers[node] = len(rows)
         args, shape = tuple(numbers[arg] for arg in node.args), tuple(map(int, node.shape))
         rows.append(Row(node.op, args, shape, node.dtype, detail))

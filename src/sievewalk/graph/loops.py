@@ -27,6 +27,7 @@ from sievewalk.graph.rewrite import item, substitute
 
 State = TypeVar("State")
 Output = TypeVar("Output")
+_GUESSED_TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Body:
     outputs: tuple[Node, ...]  # stacked, one row a step
     length: int  # of the stacks
     masked: bool  # whether the first carried value says that the loop goes on
+    turns: int  # that it is expected to take
 
     @property
     def results(self) -> tuple[Node, ...]:
@@ -58,7 +60,14 @@ class Body:
         results = tuple(substitute(self.results, dict(zip(self.placeholders, names, strict=True))))
         count = len(self.carried)
         carried, captured = names[1 : count + 1], names[count + 1 :]
-        return Body(names[0], carried, captured, results[:count], results[count:], self.length, self.masked)
+        return replace(
+            self,
+            counter=names[0],
+            carried=carried,
+            captured=captured,
+            updates=results[:count],
+            outputs=results[count:],
+        )
 
 
 @dataclass(frozen=True)
@@ -89,16 +98,32 @@ def repeat(step: Callable[[Node, State], State], state: State, times: Operand) -
 
 
 def repeat_while(
-    proceed: Callable[[State], Node], step: Callable[[Node, State], State], state: State, limit: Operand
+    proceed: Callable[[State], Node],
+    step: Callable[[Node, State], State],
+    state: State,
+    limit: Operand,
+    turns: int = _GUESSED_TURNS,
 ) -> State:
-    """Run `step(counter, state)` while `proceed(state)`, at most `limit` times, for each chain apart."""
+    """Run `step(counter, state)` while `proceed(state)`, at most `limit` times, for each chain apart.
+
+    With a constant limit it can be differentiated, which sets aside room for that many states. `turns` is how many
+    to expect, for the count of its work.
+    """
 
     def flagged(counter: Node, old: tuple[Node, State]) -> tuple[tuple[Node, State], None]:
         new = step(counter, old[1])
         return (proceed(new), new), None
 
     state = trees.refill(state, map(as_node, trees.leaves(state)))
-    return _loop(flagged, (proceed(state), state), as_node(limit), 0, masked=True)[0][1]
+    return scan_while(flagged, (proceed(state), state), limit, turns)[0][1]
+
+
+def scan_while(
+    step: Callable[[Node, State], tuple[State, Output]], state: State, limit: Operand, turns: int
+) -> tuple[State, Output]:
+    """`scan` for as long as the state's first leaf is true. A chain's later rows are undefined."""
+    most = as_node(limit)
+    return _loop(step, state, most, int(most.value) if most.is_constant else 0, masked=True, turns=turns)
 
 
 def when(condition: Node, step: Callable[[State], State], state: State) -> State:
@@ -111,7 +136,13 @@ def when(condition: Node, step: Callable[[State], State], state: State) -> State
 
 
 def _loop(
-    step: Callable[[Node, Any], tuple[Any, Any]], state: State, limit: Node, length: int, *, masked: bool
+    step: Callable[[Node, Any], tuple[Any, Any]],
+    state: State,
+    limit: Node,
+    length: int,
+    *,
+    masked: bool,
+    turns: int = 0,
 ) -> tuple[State, Any]:
     initial = [as_node(leaf) for leaf in trees.leaves(state)]
     for _ in range(len(initial) + 2):  # a state that starts as 0 may turn out to be a vector of floats
@@ -126,8 +157,18 @@ def _loop(
         raise ValueError("A loop's state must keep its shape from step to step.")
     updates = [_widened(update, first) for first, update in zip(initial, updates, strict=True)]
     outputs = [as_node(leaf) for leaf in trees.leaves(output)]
+    length = 0 if masked and not outputs else length
     captured = _invariants([*updates, *outputs], [counter, *carried])
-    body = Body(counter, tuple(carried), tuple(captured), tuple(updates), tuple(outputs), length, masked)
+    body = Body(
+        counter,
+        tuple(carried),
+        tuple(captured),
+        tuple(updates),
+        tuple(outputs),
+        length,
+        masked,
+        turns or length or _GUESSED_TURNS,
+    )
     group = intern("loop", (limit, *initial, *captured), (), bool, body.renamed(numbered=True))
     count = len(carried)
     final = [

@@ -138,6 +138,11 @@ def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Node:
     return apply("where", condition, chosen, otherwise)
 
 
+def held(x: Operand) -> Node:
+    """The same value, which derivatives treat as a constant."""
+    return apply("held", x)
+
+
 def fma(left: Operand, right: Operand, addend: Operand) -> Node:
     """left * right + addend, rounded once on processors that can and twice on others."""
     return apply("fma", left, right, addend)

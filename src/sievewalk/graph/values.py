@@ -17,6 +17,7 @@ from sievewalk.graph.node import Array, Node, ancestry, constant, intern
 LEAST_PIVOT = 1e-13  # of a sparse factor, as a share of the diagonal entry. Less is only rounding.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "where": np.where,
+    "held": lambda x: x,
     "fma": lambda left, right, addend: left * right + addend,
     "right_shift": lambda bits, count: (bits.astype(np.uint64) >> count.astype(np.uint64)).astype(int),
     "to_float": lambda x: x.astype(float),

@@ -59,6 +59,7 @@ def _to_int(code: Function, x: Value) -> Value:
 
 
 INSTRUCTIONS: dict[str, Rule] = {
+    "held": lambda code, value: value,
     "add": _binary("fadd", "add"),
     "subtract": _binary("fsub", "sub"),
     "multiply": _binary("fmul", "mul"),

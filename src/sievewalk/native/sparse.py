@@ -48,11 +48,12 @@ class _Factorisation:
     def panel(self, outer: CodeBlock, number: Position, first: Position, width: int) -> None:
         code, factor, bounds = self.code, self.factor, self._bounds(first, width)
         for column in range(width):
-            for block, at in span(code, outer, *bounds[column : column + 2]):
+            for block, at in span(code, outer, bounds[column], bounds[column + 1]):
                 self.dense[column].set(block, [self.rows.read([at])], self.scope.entry(self.matrix, [at]))
         diagonal = [self.dense[column].get(outer, [self._plus(first, column)]) for column in range(width)]
         for at, source_width in enumerate((1, PANEL), 2):
-            for block, update in span(code, outer, *(self.panels.read([number, at + end]) for end in (0, 1))):
+            start, stop = (self.panels.read([number, at + end]) for end in (0, 1))
+            for block, update in span(code, outer, start, stop):
                 self._update(block, update, source_width, width)
         for column in range(width):
             own = [self.dense[column].get(outer, [self._plus(first, row)]) for row in range(column, width)]
@@ -61,7 +62,9 @@ class _Factorisation:
             scale = code.binary("fdiv", code.literal(1.0), pivot)
             for block, place in span(code, outer, self._plus(bounds[column], 1), bounds[column + 1]):
                 row = self.rows.read([place])
-                factor.set(block, [place], entry := code.binary("fmul", self.dense[column].get(block, [row]), scale))
+                factor.set(
+                    block, [place], entry := code.binary("fmul", self.dense[column].get(block, [row]), scale)
+                )
                 for later, weight in enumerate(own[1:], column + 1):
                     self._subtract(block, later, row, [(weight, entry)])
 
@@ -110,7 +113,11 @@ def solve(scope: Scope, node: Node) -> Buffer:
                 product = code.negative(entry), solution.get(block, [row])
                 total.set(block, code.intrinsic("fmuladd", *product, total.get(block)))
             else:
-                solution.set(block, [row], code.intrinsic("fmuladd", code.negative(own), entry, solution.get(block, [row])))
+                solution.set(
+                    block,
+                    [row],
+                    code.intrinsic("fmuladd", code.negative(own), entry, solution.get(block, [row])),
+                )
         if transposed:
             solution.set(outer, [column], total.get(outer))
     return solution.settled(scope.block)

@@ -32,7 +32,9 @@ class SplitHamiltonian(Sampler):
 
     def step(self, chain: Chain, block: Block, tuning: Nodes) -> Nodes:
         normal, position, sizes = self.normal, chain.position, tuning["step size"]
-        steps = ops.minimum(ops.floor(QUARTER_TURN / arrays.total(sizes) * block.units + 0.5), self._most_steps)
+        steps = ops.minimum(
+            ops.floor(QUARTER_TURN / arrays.total(sizes) * block.units + 0.5), self._most_steps
+        )
         # A chain where the approximation is poor needs shorter steps than the others, and sometimes gets them.
         shorter = ops.where(chain.sweep & 7, 1.0, ops.square(chain.stream.uniform(block.shape[:1])))
         angle = (sizes * shorter)[:, None]

@@ -118,7 +118,9 @@ class Hierarchy:
             graph = Neighbours(self.target, members)
             tables = graph.components(WIDEST) or []
             # Each table is compiled by itself, which for wide units is slow.
-            if sum(map(len, tables)) >= fewest and (len(tables) == 1 or tables[-1].shape[1] <= WIDEST_UNROLLED):
+            if sum(map(len, tables)) >= fewest and (
+                len(tables) == 1 or tables[-1].shape[1] <= WIDEST_UNROLLED
+            ):
                 return Level([Block(self.target, table) for table in tables])
         return None
 

@@ -39,7 +39,8 @@ def pull_back(seeds: Sequence[tuple[Node, Node]], inputs: Sequence[Node]) -> lis
 
 
 def _has_derivative(node: Node) -> bool:
-    return (node.dtype is float or node.op in SEVERAL_RESULTS) and not (node.op == "where" and node.detail)
+    is_held = node.op == "held" or (node.op == "where" and node.detail)
+    return (node.dtype is float or node.op in SEVERAL_RESULTS) and not is_held
 
 
 class _Ledger:
@@ -188,7 +189,7 @@ _STRUCTURAL: dict[str, Callable[..., list[Node]]] = {
 def _through_loop(node: Node, cotangents: dict[int, Node], varying: set[Node]) -> list[Node | None]:
     """Run the loop again to record its states, then run backwards through them."""
     body: loops.Body = node.detail.renamed()
-    if body.masked or not node.args[0].is_filled_with(body.length):
+    if not node.args[0].is_constant or not (body.masked or node.args[0].is_filled_with(body.length)):
         raise NotDifferentiableError("a loop of unknown length")
     count = len(body.carried)
     initial, captured = list(node.args[1 : count + 1]), node.args[count + 1 :]
@@ -198,20 +199,29 @@ def _through_loop(node: Node, cotangents: dict[int, Node], varying: set[Node]) -
     def inside(nodes: Sequence[Node], counter: Node, state: Sequence[Node]) -> list[Node]:
         return substitute(nodes, dict(zip(body.placeholders, [counter, *state, *captured], strict=True)))
 
-    history = loops.scan(lambda at, state: (inside(body.updates, at, state), state), initial, body.length)[1]
+    def forwards(at: Node, old: tuple[list[Node], Node]) -> tuple[tuple[list[Node], Node], list[Node]]:
+        return (inside(body.updates, at, old[0]), at + 1), old[0]
+
+    if body.masked:
+        (_, taken), history = loops.scan_while(forwards, (initial, as_node(0)), node.args[0], body.turns)
+    else:
+        history = loops.scan(
+            lambda at, state: (inside(body.updates, at, state), state), initial, body.length
+        )[1]
+        taken = as_node(body.length)
     later = [variable(initial[at].shape) for at in floats]
     seeds = [(body.updates[at], each) for at, each in zip(floats, later, strict=True)]
     seeds += [(body.results[at], each[body.counter]) for at, each in cotangents.items() if at >= count]
     shares = pull_back(seeds, [*(body.carried[at] for at in floats), *(body.captured[at] for at in wanted)])
     # A step that reads a few entries of a long array must not add a whole array to its cotangent.
     deferred: dict[int, list[Node]] = {}
-    for at in range(len(floats), len(shares)):
+    for at in () if body.masked else range(len(floats), len(shares)):
         shares[at], deferred[at] = _without_small_scatters(shares[at])
     needed = list(dict.fromkeys(arg for each in deferred.values() for part in each for arg in part.args))
     recorded = [each for each in needed if not each.is_constant and each is not body.counter]
 
     def backwards(counter: Node, sums: list[Node]) -> tuple[list[Node], list[Node]]:
-        step = body.length - 1 - counter
+        step = taken - 1 - counter
         found = inside([*shares, *recorded], step, [stack[step] for stack in history])
         found = substitute(found, dict(zip(later, sums, strict=False)))
         new = [found[at] if at < len(floats) else old + found[at] for at, old in enumerate(sums)]
@@ -219,7 +229,16 @@ def _through_loop(node: Node, cotangents: dict[int, Node], varying: set[Node]) -
 
     start = [cotangents.get(at, broadcast(0.0, initial[at].shape)) for at in floats]
     start += [broadcast(0.0, captured[at].shape) for at in wanted]
-    totals, stacks = loops.scan(backwards, start, body.length)
+    if body.masked:  # each chain goes back from its own last step
+
+        def flagged(
+            counter: Node, old: tuple[Node, list[Node]]
+        ) -> tuple[tuple[Node, list[Node]], list[Node]]:
+            return (counter + 1 < taken, backwards(counter, old[1])[0]), []
+
+        (_, totals), stacks = loops.scan_while(flagged, (taken > 0, start), node.args[0], body.turns)
+    else:
+        totals, stacks = loops.scan(backwards, start, body.length)
     by_step = {each: stack[::-1] for each, stack in zip(recorded, stacks, strict=True)}
     by_step[body.counter] = as_node(np.arange(body.length))
     for at, scatters in deferred.items():

@@ -6,8 +6,8 @@ from sievewalk.graph import ops
 from sievewalk.graph.node import Node, ancestry
 
 # In multiplications. Any other elementwise op is a polynomial or a library call.
-_FUNCTION, _CALLBACK, _GUESSED_TURNS = 25, 50_000, 3
-_FREE = dict.fromkeys(["constant", "variable", "broadcast", "gather", "item"], 0)
+_FUNCTION, _CALLBACK = 25, 50_000
+_FREE = dict.fromkeys(["constant", "variable", "broadcast", "gather", "item", "held"], 0)
 _SIMPLE = dict.fromkeys(
     [*ops.COMPARISONS, *ops.BITWISE, *ops.INTEGRAL, "where", "fma", "floor", "concatenate"], 1
 )
@@ -20,7 +20,7 @@ def work(roots: Sequence[Node]) -> float:
 
 def _own_work(node: Node) -> float:
     if node.op == "loop":
-        return (node.detail.length or _GUESSED_TURNS) * (1 + work(node.detail.results))
+        return float(node.detail.turns) * (1 + work(node.detail.results))
     if node.op == "callback":
         return _CALLBACK
     if node.op in ("reduce", "scatter_add"):
