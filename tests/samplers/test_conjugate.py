@@ -82,7 +82,10 @@ def test_intercepts_join_transposed_slopes_and_a_precision_is_wishart():
     assert_exact(Law(model, draw), ["matrix normal", "Wishart"], ("intercept", "slopes"), "precision")
 
 
-@pytest.mark.parametrize(("family", "prior"), [("matrix normal", SHARES[:, None] + np.zeros(3))])
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [("matrix normal", SHARES[:, None] + np.zeros(3)), ("normal", SHARES[:, None] + np.eye(4, 3))],
+)
 def test_normal_with_an_independent_prior(family, prior):
     def kernel(B, u):
         errors = DESIGN @ B

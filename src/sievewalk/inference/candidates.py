@@ -5,6 +5,7 @@ the structure of the graph.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,7 +17,10 @@ from sievewalk.graph import Array
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.graph.passes.sparsity import TooDenseError
+from sievewalk.inference.modes import FEW_COORDINATES
+from sievewalk.inference.symmetries import MOST_MAPS, relabellings
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE
+from sievewalk.samplers.by_component import ByComponent
 from sievewalk.samplers.independence import Independent, mixture_tuning
 from sievewalk.samplers.metropolis import MetropolisHastings
 from sievewalk.samplers.split_hamiltonian import QUARTER_TURN, SplitHamiltonian
@@ -26,8 +30,10 @@ from sievewalk.steps.gibbs import conjugate_moves
 from sievewalk.steps.hamiltonian import hamiltonian_move
 from sievewalk.steps.independence import WIDEST_MIXTURE, fitted_move
 from sievewalk.steps.slice import Slice, slice_move
+from sievewalk.supports import Ordered
 from sievewalk.target.block import Block
-from sievewalk.target.conjugacy import may_be_conjugate
+from sievewalk.target.components import ComponentNormals, component_normals
+from sievewalk.target.conjugacy import is_multivariate_regression, may_be_conjugate
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
 from sievewalk.target.normals import ConditionalNormal, FieldNormal
@@ -51,25 +57,34 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
 
     def jumps() -> list[Move]:
         """Only a proposal that knows all the modes gets their weights right. Integers are part of a mode."""
-        moves = [fitted_move(everything, survey, alone=False)] if survey.needs_jumps else []
-        if moves and survey.symmetries is not None and len(survey.symmetries):
-            moves.append(Move(MetropolisHastings(everything, Symmetry(survey.symmetries)), {}))
-        return moves
+        if not survey.needs_jumps:
+            return []
+        return [fitted_move(everything, survey, alone=False), *_swaps(target, survey.symmetries)]
 
     def non_centred(among: Array) -> list[Move]:
         return [slice_move(block, survey) for block in hierarchy.non_centred(survey.modes[0].centre, among)]
 
+    dense = not hierarchy.levels and is_multivariate_regression(target)
+    gibbs = functools.cache(lambda: _by_conjugacy(hierarchy, survey))
+
+    def by_conjugacy(*, cheap: bool) -> Iterator[list[Move]]:
+        suited = dense or not (hierarchy.levels or hierarchy.field)
+        hamiltonian = _GRADIENTS_A_DRAW * (3 * target.work + WORK_OF_A_COORDINATE * target.size)
+        if suited and gibbs() and (sum(move.work for move in gibbs()) < hamiltonian) == cheap:
+            yield jumps() + gibbs() + non_centred(numbers)
+
+    if dense:
+        yield from by_conjugacy(cheap=True)
     for structure in filter(None, (hierarchy.field, hierarchy if hierarchy.levels else None)):
         with contextlib.suppress(NotDifferentiableError, TooDenseError):
             moves, unfitted = _by_level(structure, survey)
-            yield jumps() + moves + non_centred(unfitted)
-    gibbs = [] if hierarchy.levels or hierarchy.field else _by_conjugacy(hierarchy, survey)
-    if (
-        cheap := 0
-        < sum(move.work for move in gibbs)
-        < _GRADIENTS_A_DRAW * (3 * target.work + WORK_OF_A_COORDINATE * target.size)
-    ):
-        yield jumps() + gibbs + non_centred(numbers)
+            # The joint peaks of many units in a mixture say little of its mass, and no jump among them is accepted.
+            mixed = target.size > FEW_COORDINATES and any(
+                isinstance(each.sampler, ByComponent) for each in moves
+            )
+            yield (_relabellings(hierarchy, survey) if mixed else jumps()) + moves + non_centred(unfitted)
+    if not dense:
+        yield from by_conjugacy(cheap=True)
     try:
         if interwoven := non_centred(numbers):
             yield [*jumps(), hamiltonian_move(whole, survey, refines=False), *interwoven]
@@ -89,14 +104,32 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
             fitted_move(whole, survey),
             *non_centred(numbers),
         ]
-    if gibbs and not cheap:
-        yield jumps() + gibbs + non_centred(numbers)
+    yield from by_conjugacy(cheap=False)
     yield jumps() + Slice().moves(target, numbers, survey) + non_centred(numbers)
 
 
-def level_move(normal: ConditionalNormal, survey: Survey) -> Move:
+def _swaps(target: Target, maps: Array | None) -> list[Move]:
+    if maps is None or not len(maps):
+        return []
+    changed = np.flatnonzero((maps != np.arange(1, target.size + 1)).any(axis=0))
+    block = Block(target, target.numbers_of(target.names_of(changed))[None])
+    return [Move(MetropolisHastings(block, Symmetry(maps)), {})]
+
+
+def _relabellings(hierarchy: Hierarchy, survey: Survey) -> list[Move]:
+    """Two components whose `Ordered` entries meet can pass each other only by swapping all else."""
+    target, maps = hierarchy.target, survey.symmetries
+    if any(isinstance(each, Ordered) for each in target.supports.values()):
+        below = np.setdiff1d(np.arange(target.size), hierarchy.top)
+        maps = np.array([row for row in relabellings(target) if (row[below] == below + 1).all()][:MOST_MAPS])
+    return _swaps(target, maps)
+
+
+def level_move(normal: ConditionalNormal | ComponentNormals, survey: Survey) -> Move:
     block, mode = normal.block, survey.modes[0]
     tuning = {"reference": mode.centre[block.numbers], "scales": mode.widths[block.numbers]}
+    if isinstance(normal, ComponentNormals):
+        return Move(ByComponent(normal), tuning, Quartiles(block))
     if not isinstance(normal, FieldNormal):
         return Move(Tailored(normal), tuning, Quartiles(block))
     tuning["step size"] = np.full(block.units, QUARTER_TURN)
@@ -114,7 +147,13 @@ def _by_level(hierarchy: Hierarchy, survey: Survey) -> tuple[list[Move], Array]:
     moves: list[Move] = []
     target, still, unfitted = hierarchy.target, hierarchy.top, hierarchy.top
     for level in hierarchy.levels:
-        normals, above = level.normals, hierarchy.above(level)
+        above = hierarchy.above(level)
+        if len(level.blocks) == 1 and (components := component_normals(level.blocks[0])):
+            moves.append(level_move(components, survey))
+            if len(above) > _MOST_NON_CENTRED_ALONE:  # no one normal follows so many closely enough
+                unfitted = np.union1d(unfitted, level.numbers)
+                continue
+        normals = level.normals
         moves += [level_move(normal, survey) for normal in normals]
         if 0 < len(above) <= 2.5 * WIDEST_MIXTURE:
             moves.append(fitted_move(NonCentred(above, normals), survey))

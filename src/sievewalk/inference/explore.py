@@ -16,6 +16,7 @@ from sievewalk.inference.feasible import within_constraints
 from sievewalk.inference.importance import covering_mixture
 from sievewalk.inference.modes import FEW_COORDINATES, MOST_MODES, Census, Climber
 from sievewalk.inference.starts import Scatter
+from sievewalk.inference.symmetries import MOST_MAPS, images_of, usual_maps
 from sievewalk.runtime.evaluator import Evaluator
 from sievewalk.target.survey import Mode, Survey, nearest_mode
 
@@ -95,7 +96,8 @@ def _best_images(census: Census, scatter: Scatter, modes: list[Mode], count: int
     """The highest images of these modes that are not at known ones."""
     if not modes:
         return np.zeros((0, scatter.target.size))
-    images = scatter.rounded(np.vstack([scatter.images(mode.centre, 2 * count) for mode in modes]))
+    maps = usual_maps(scatter.target, scatter.linear, 2 * count)
+    images = scatter.rounded(np.vstack([images_of(scatter.target, mode.centre, maps) for mode in modes]))
     images = images[nearest_mode(census.modes, images)[1] > 1]
     heights = census.climber.evaluator.values(images)
     return np.asarray(images[np.argsort(-heights, kind="stable")[: count // 8 + 4 * len(modes)]])
@@ -106,18 +108,18 @@ def _symmetries(census: Census, scatter: Scatter) -> Array:
 
     Climbs to mirror images need not stop at matching points, and their masses could then seem far apart.
     """
-    evaluator, best, numbers = (
-        census.climber.evaluator,
-        census.modes[0],
-        np.arange(1.0, scatter.target.size + 1),
-    )
-    most = int(np.clip(2**20 / scatter.target.size, 8, 64))
-    images, maps = scatter.images(best.centre, most), scatter.images(numbers, most)
+    evaluator, best = census.climber.evaluator, census.modes[0]
+    maps = usual_maps(scatter.target, scatter.linear, int(np.clip(2**20 / scatter.target.size, 8, 64)))
+    images = images_of(scatter.target, best.centre, maps)
     height, *heights = evaluator.values(np.vstack([best.centre, images]))
     alike = np.flatnonzero(np.isclose(heights, height, 1e-9, 1e-6))
-    found = np.unique(maps[alike[census.add_images(images[alike])]], axis=0)
-    # The free coordinates of a simplex are mixed by a relabelling, and are left to the jumps.
-    return np.asarray(found[(np.sort(abs(found), axis=1) == numbers).all(axis=1)][:16])
+    found = np.unique(maps[alike[census.add_images(images[alike])]], axis=0)[:MOST_MAPS]
+    if len(found) > 1:  # two swaps make a cycle of three labels
+        twice = np.vstack(
+            [images_of(scatter.target, each, found) for each in images_of(scatter.target, best.centre, found)]
+        )
+        census.add_images(twice[nearest_mode(census.modes, twice)[1] > 1][:MOST_MAPS])
+    return np.asarray(found)
 
 
 def _made_possible(evaluator: Evaluator, scatter: Scatter, points: Array, inside: Array) -> Array:

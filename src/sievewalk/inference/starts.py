@@ -1,7 +1,6 @@
-"""Where climbs begin: at the user's `init`, at many scales, and at the likely images of modes already found."""
+"""Where climbs begin: at the user's `init`, and at many scales."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, constant
-from sievewalk.supports import Box, Covariance, Integer, Interval, Ordered, Simplex, Support
+from sievewalk.supports import Box, Integer, Interval, Ordered, Support
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Target
 
@@ -114,69 +113,3 @@ class Scatter:
         )
         points[3::4] = self.around(centres[3::4].repeat(group, axis=0), reach).reshape(-1, group, size)
         return points
-
-    def images(self, point: Array, most: int) -> Array:
-        """The point under the usual symmetries: changes of sign, and swaps of labels."""
-        found = [
-            itertools.islice(each, most)
-            for each in (self._relabelled(point), self._negated(point), _swapped(point))
-        ]
-        return np.array(list(itertools.chain(*found)))
-
-    def _slices(self) -> Iterator[tuple[int, list[Array]]]:
-        """For each short length, the coordinates of each parameter that has such an axis, with that axis first."""
-        owns = [
-            self.target.numbers[name] for name, each in self.target.supports.items() if isinstance(each, Box)
-        ]
-        for length in sorted({length for own in owns for length in own.shape if 1 < length <= 12}):
-            for end in (0, -1):
-                axes = [(own, np.flatnonzero(np.equal(own.shape, length))) for own in owns]
-                yield length, [np.moveaxis(own, found[end], 0) for own, found in axes if len(found)]
-
-    def _relabelled(self, point: Array) -> Iterator[Array]:
-        simplexes = [
-            self.target.numbers[name]
-            for name, each in self.target.supports.items()
-            if isinstance(each, Simplex)
-        ]
-        for length, owns in self._slices():
-            for pair in map(list, itertools.combinations(range(length), 2)):
-                image = point.copy()
-                for own in owns:
-                    image[own[pair]] = point[own[pair[::-1]]]
-                for own in (each for each in simplexes if len(each) == length - 1):
-                    logs = np.append(point[own], 0)
-                    logs[pair] = logs[pair[::-1]]
-                    image[own] = logs[:-1] - logs[-1]
-                yield image
-
-    def _negated(self, point: Array) -> Iterator[Array]:
-        names = [name for name, each in self.target.supports.items() if not isinstance(each, Covariance)]
-        sets = itertools.chain(
-            [np.arange(len(point)), np.flatnonzero(self.linear)],
-            (
-                self.target.numbers_of(some)
-                for count in (1, 2)
-                for some in itertools.combinations(names, count)
-            ),
-            (
-                np.hstack([own[at].ravel() for own in owns])
-                for length, owns in self._slices()
-                for at in range(length)
-            ),
-            range(len(point)),
-        )
-        return (np.where(self.target.mask(np.asarray(numbers)), -point, point) for numbers in sets)
-
-
-def _swapped(point: Array) -> Iterator[Array]:
-    """With two runs of coordinates exchanged, as the components of a model are laid out in one vector."""
-    for length in range(len(point) // 2, 0, -1):
-        for first in range(len(point) - 2 * length + 1):
-            for second in range(first + length, len(point) - length + 1):
-                image = point.copy()
-                image[first : first + length], image[second : second + length] = (
-                    point[second : second + length],
-                    point[first : first + length],
-                )
-                yield image

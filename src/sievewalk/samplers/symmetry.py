@@ -5,15 +5,28 @@ Where the density has that symmetry it is always accepted, however many the coor
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, constant, ops
+from sievewalk.graph import Array, Node, arrays, constant, ops
 from sievewalk.samplers.base import Nodes, Tuning
 from sievewalk.samplers.chain import Chain
 from sievewalk.samplers.metropolis import Proposal
 from sievewalk.target.block import Block
+from sievewalk.target.target import Target
+
+
+def sources(target: Target, signed: Array) -> tuple[Array, Array]:
+    """For one map, the coordinate that each is taken from and the one that is subtracted: from 1, or 0 for none."""
+    origins = np.zeros(len(signed), int)
+    for name in target.names_of(np.flatnonzero(signed == 0)):
+        own = target.numbers[name]
+        origins[own] = np.setdiff1d(own + 1, signed[own])
+    return abs(signed).astype(int), origins
 
 
 class Symmetry(Proposal):
-    """Each row of `maps` gives, for each coordinate, the one that it comes from: counted from 1, with its sign."""
+    """Each row of `maps` gives, for each coordinate, the one that it comes from: counted from 1, with its sign.
+
+    A 0 stands for the last share of a simplex, which the others are measured from.
+    """
 
     name, method = "symmetry", "swaps of signs or labels"
 
@@ -21,18 +34,21 @@ class Symmetry(Proposal):
         self.maps = maps
 
     def propose(self, chain: Chain, block: Block, tuning: Nodes) -> tuple[Node, Node]:
-        new = here = block.read(chain.position)[0]
+        new = block.read(chain.position)[0]
+        here, places = arrays.flatten([0.0, new]), np.append(0, block.numbers[0] + 1)
         chosen = ops.floor(
             (len(self.maps) + 1) * chain.stream.uniform()
         )  # or none, lest two modes take turns
         for number, signed in enumerate(self.maps):
-            new = ops.where(
-                ops.equal(chosen, number), np.sign(signed) * here[abs(signed).astype(int) - 1], new
+            source, origin = (
+                np.searchsorted(places, each[block.numbers[0]]) for each in sources(block.target, signed)
             )
+            image = np.sign(signed[block.numbers[0]]) * here[source]
+            new = ops.where(ops.equal(chosen, number), image - here[origin] if origin.any() else image, new)
         return new[None], constant(0.0)
 
     def work(self, tuning: Tuning) -> float:
-        return 2 * self.maps.size
+        return 2.0 * int(np.count_nonzero(self.maps != np.arange(1, self.maps.shape[1] + 1)))
 
     def remarks(self, tuning: Tuning) -> list[str]:
         return []

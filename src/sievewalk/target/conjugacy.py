@@ -14,9 +14,10 @@ from sievewalk.graph.node import ancestry, dependents
 from sievewalk.graph.partial import along
 from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
+from sievewalk.graph.passes.sparsity import TooDenseError
 from sievewalk.graph.values import STRUCTURAL
 from sievewalk.numerics.algebra import WIDEST_UNROLLED
-from sievewalk.supports import Interval, Support
+from sievewalk.supports import Box, Covariance, Interval, Support
 from sievewalk.target.block import Block
 from sievewalk.target.families import Conditional, Normal, families
 from sievewalk.target.kronecker import Kronecker
@@ -59,13 +60,22 @@ def conditionals(target: Target, names: Sequence[str], survey: Survey) -> list[C
                 groups.append([name])
     found, points = [], _points(target, survey)
     for group in groups:
-        with contextlib.suppress(NotDifferentiableError):
+        with contextlib.suppress(NotDifferentiableError, TooDenseError):
             guesses = _guesses(target, group, survey.modes[0], points[1])
             if fitting := next((each for each in guesses if _fits(each, survey.modes[0], points)), None):
                 found.append(fitting)
             elif len(group) > 1:
                 groups += [[name] for name in group]
     return found
+
+
+def is_multivariate_regression(target: Target) -> bool:
+    """Whether there is a covariance matrix, and coefficients that nearly all meet each other, as in a VAR."""
+    boxes = target.numbers_of(name for name, each in target.supports.items() if isinstance(each, Box))
+    if not len(boxes) or not any(isinstance(each, Covariance) for each in target.supports.values()):
+        return False
+    graph = Neighbours(target, boxes)
+    return bool((graph.dense | (2 * graph.degrees > len(boxes))).all())
 
 
 def _is_real(support: Support) -> bool:
@@ -88,13 +98,13 @@ def _guesses(target: Target, names: list[str], mode: Mode, other: Array) -> Iter
         yield from families(Block(target, apart[0] if apart else numbers[None]), mode)
     if not _is_real(target.supports[names[0]]):
         return
-    if ((units := graph.components(WIDEST_UNROLLED)) and len(units) == 1) or len(numbers) <= WIDEST_UNROLLED:
-        yield Normal(Block(target, units[0] if units and len(units) == 1 else numbers[None]), mode)
-    else:
-        for table in _tables([target.numbers[name] for name in names]):
-            with contextlib.suppress(np.linalg.LinAlgError):
-                if len(table) <= _MOST_ROWS:
-                    yield Kronecker(Block(target, table.reshape(1, -1)), len(table), mode, other)
+    tables = graph.components(WIDEST_UNROLLED) or []
+    block = Block(target, tables[0] if len(tables) == 1 else numbers[None])
+    for table in _tables([target.numbers[name] for name in names]) if block.width > WIDEST_UNROLLED else ():
+        with contextlib.suppress(np.linalg.LinAlgError):
+            if len(table) <= _MOST_ROWS:
+                yield Kronecker(Block(target, table.reshape(1, -1)), len(table), mode, other)
+    yield Normal(block, mode)
 
 
 def _tables(owns: list[Array]) -> Iterator[Array]:

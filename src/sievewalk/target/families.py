@@ -125,7 +125,7 @@ class Entrywise(Conditional):
         self.bounds, self.overflows = np.array(self.support.extent), True
         if isinstance(self.support, Interval):
             self.bounds = np.array([self.support.low, self.support.high])
-            self.overflows = form.extent is not None and not (np.array(form.extent) == self.bounds.T).all()
+            self.overflows = form.extent is not None and not np.equal(self.bounds.T, form.extent).all()
         x = variable(self.support.shape)
         derivatives = [gradient(each, [x])[0] for each in form.statistics(x)]
         (p, q), (r, s) = (map(constant, evaluate(derivatives, {x: value})) for value, _ in probes)

@@ -7,7 +7,7 @@ give them all, and nothing as large as the whole precision is ever formed.
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, constant, variable
+from sievewalk.graph import Array, Node, arrays, variable
 from sievewalk.graph.linear_algebra import over_stack
 from sievewalk.graph.partial import along
 from sievewalk.graph.random import Stream
@@ -36,7 +36,7 @@ class Kronecker(Conditional):
 
         def slope(standard: Array) -> Node:
             probe = self.origin + self.basis @ standard * self.units
-            return constant(self.basis.T) @ slope_at(block, probe) * self.units
+            return arrays.matmul(self.basis.T, slope_at(block, probe) * self.units)
 
         # In each probe, each row steps along one column. Two rows fix that column of every row's precision.
         chosen = np.arange(-(-2 * columns // rows) * rows).reshape(-1, rows) % columns

@@ -46,6 +46,13 @@ def merge(reaches: Iterable[Reach]) -> Reach:
     local = []
     for group in by_shape.values():
         joined = _distinct(np.concatenate(list(group.values()), -1)) if len(group) > 1 else group.popitem()[1]
+        if joined.shape[-1] > WIDEST:  # giving up on those that most entries share may spare the others
+            numbers, counts = np.unique(joined[joined != NONE], return_counts=True)
+            common = numbers[2 * counts > counts.max(initial=0)]
+            wide |= frozenset(common.tolist())
+            if len(common) == len(numbers):
+                continue
+            joined = _distinct(np.where(np.isin(joined, common), NONE, joined))
         if joined.shape[-1] > WIDEST:
             wide |= frozenset(joined.ravel().tolist()) - {NONE}
         else:
