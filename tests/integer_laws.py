@@ -48,15 +48,18 @@ def _sparse_means(rng, count):
     return {"used": used, "theta": rng.laplace(0, 0.05 + used * tau[:, None]), "tau": tau}
 
 
-def _many_kernel(used, b, tau, y):
-    prior = special.betaln(4 + used.sum(), 54 - used.sum()) + 7 * np.log(tau) - 16 * tau
-    return prior + stats.norm.logpdf(b, 0, tau).sum() + stats.logistic.logpdf(y, WIDE @ (used * b)).sum()
+def _many(noise):
+    def kernel(used, b, tau, y):
+        prior = special.betaln(4 + used.sum(), 54 - used.sum()) + 7 * np.log(tau) - 16 * tau
+        return prior + stats.norm.logpdf(b, 0, tau).sum() + noise.logpdf(y, WIDE @ (used * b)).sum()
 
+    def draw(rng, count):
+        used, tau = 1 * (rng.random((count, 42)) < rng.beta(4, 12, (count, 1))), rng.gamma(8, 1 / 16, count)
+        b = rng.normal(0, tau[:, None], used.shape)
+        return {"used": used, "b": b, "tau": tau, "y": noise.rvs((used * b) @ WIDE.T, random_state=rng)}
 
-def _many(rng, count):
-    used, tau = 1 * (rng.random((count, 42)) < rng.beta(4, 12, (count, 1))), rng.gamma(8, 1 / 16, count)
-    b = rng.normal(0, tau[:, None], used.shape)
-    return {"used": used, "b": b, "tau": tau, "y": rng.logistic((used * b) @ WIDE.T)}
+    supports = {"used": sw.Integer(0, 1, 42), "b": sw.Real(42), "tau": sw.Positive(), "y": sw.Real(24)}
+    return Law(sw.Model(kernel, **supports), draw, chains=2000)
 
 
 def _total_and_parts(rng, count):
@@ -79,11 +82,7 @@ sparse_means = Law(
     sw.Model(_sparse_means_kernel, used=sw.Integer(0, 1, 6), theta=sw.Real(6), tau=sw.Positive()),
     _sparse_means,
 )
-many_predictors = Law(
-    sw.Model(_many_kernel, used=sw.Integer(0, 1, 42), b=sw.Real(42), tau=sw.Positive(), y=sw.Real(24)),
-    _many,
-    chains=3000,
-)
+many_normal, many_logistic = _many(stats.norm), _many(stats.logistic)
 total_and_parts = Law(
     sw.Model(
         lambda n, x: stats.poisson.logpmf(n, 12) + stats.multinomial.logpmf(x, n, CHANCES),

@@ -178,7 +178,6 @@ def test_enumeration_of_labels():
         ("selection", [Refresh, Collapsed, Collapsed]),
         ("nested", [Refresh, Collapsed]),
         ("sparse_means", [Refresh, Collapsed, Collapsed]),
-        ("many_predictors", [Refresh, Collapsed, Pairs, Collapsed]),
     ],
 )
 def test_indicators_with_their_coefficients_integrated_out(name, samplers):
@@ -186,6 +185,15 @@ def test_indicators_with_their_coefficients_integrated_out(name, samplers):
     moves = law.default_moves()
     assert [type(move.sampler) for move in moves] == samplers
     assert_invariant(law, moves, sweeps=4, moved=0.05)
+
+
+@pytest.mark.parametrize("name", ["many_normal", "many_logistic"])
+def test_many_indicators_under_a_surrogate(name):
+    law = getattr(integer_laws, name)
+    refresh, _, pairs, walk = law.default_moves()
+    assert isinstance(pairs.sampler, Pairs)
+    accepted = assert_invariant(law, [refresh, pairs, walk], sweeps=2, moved=0.05)[1]["accepted"]
+    assert (accepted > 0.999) == (name == "many_normal")
 
 
 @pytest.mark.parametrize("name", ["total_and_parts", "table", "rows_with_totals"])

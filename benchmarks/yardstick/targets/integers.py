@@ -109,6 +109,43 @@ def variable_selection():
     return Target(kernel, {"used": sw.Integer(0, 1, 5), "beta": sw.Real(5)}, answer)
 
 
+def narrow_spike():
+    rng = np.random.default_rng(27)
+    x = 0.3 * rng.normal(size=(60, 8)) + rng.normal(size=(60, 1))
+    y = x[:, :3] @ [1.0, -0.7, 0.5] + rng.normal(size=60)
+
+    def kernel(used, beta):
+        return stats.norm.logpdf(y, x @ beta).sum() + stats.norm.logpdf(beta, 0, 1e-6 + 2 * used).sum()
+
+    def answer():
+        used = np.array(list(itertools.product([0, 1], repeat=8)))
+        covariances = np.eye(60) + (x * (1e-6 + 2 * used[:, None]) ** 2) @ x.T
+        weights = normalised(-(np.linalg.solve(covariances, y) @ y + np.linalg.slogdet(covariances)[1]) / 2)
+        laws = {f"used[{i}]": points(used[:, i], weights) for i in (1, 2, 5)}
+        return laws | {"size": points(used.sum(axis=1), weights)}
+
+    derived = {"size": lambda f: f["used"].sum(axis=-1)}
+    return Target(kernel, {"used": sw.Integer(0, 1, 8), "beta": sw.Real(8)}, answer, derived)
+
+
+def fixed_margins():
+    rows, columns = np.array([12, 30, 7]), np.array([20, 4, 15, 10])
+
+    def kernel(cells):
+        if np.any(cells.sum(axis=1) != rows) or np.any(cells.sum(axis=0) != columns):
+            return -np.inf
+        return -special.gammaln(cells + 1).sum()
+
+    def answer():
+        values = np.arange(21)
+        return {
+            f"cells[{i},{j}]": points(values, stats.hypergeom.pmf(values, 49, rows[i], columns[j]))
+            for i, j in [(0, 0), (1, 2), (2, 1)]
+        }
+
+    return Target(kernel, {"cells": sw.Integer(0, np.inf, (3, 4))}, answer)
+
+
 def model_choice():
     y = np.random.default_rng(26).gamma(2.5, 1, 25)
 
@@ -160,4 +197,6 @@ TARGETS = [
     variable_selection,
     model_choice,
     zero_inflated,
+    narrow_spike,
+    fixed_margins,
 ]

@@ -42,20 +42,32 @@ class References(Adapter):
         for name, chosen in ("on", ~off), ("off", off):
             counts = chosen.sum(axis=0)
             new[name] = np.where(counts, (own * chosen).sum(axis=0) / counts.clip(1), old[name])
-        if "curvature" in coefficients.variables and not ("curvature" in old and coefficients.is_exact):
+        if "curvature" in coefficients.variables:
             found, point = switches(coefficients.target), np.median(points, axis=0)
             point[found.indicators], point[numbers] = (
                 found.all_on[found.indicators],
                 (own * ~off).mean(axis=0),
             )
-            matrix = coefficients.curvature(point)
-            scales = np.sqrt(abs(matrix[0].diagonal())).clip(1e-150)
-            likeness = np.where(
-                np.eye(len(scales)), -1, np.nan_to_num(abs(matrix[0]) / scales / scales[:, None])
+            matrix = (
+                old["curvature"]
+                if coefficients.is_exact and "curvature" in old
+                else coefficients.curvature(point)
             )
-            partners = np.argsort(-likeness, axis=1, kind="stable")[:, :PARTNERS]
+            partners = _partners(matrix[0], 1 - off[:, 0].mean(axis=0))
             new |= {"curvature": matrix, "fit": point[numbers], "partners": 1.0 * partners}
         return new
 
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         return self.tuning(tuning, window.draws.reshape(-1, window.draws.shape[2]))
+
+
+def _partners(curvature: Array, shares_on: Array) -> Array:
+    """First the coefficient that is most alike, which may swap, and then those that are most often there to give way."""
+    scales = np.sqrt(abs(curvature.diagonal())).clip(1e-150)
+    likeness = np.nan_to_num(curvature / scales / scales[:, None]) ** 2
+    present = likeness * (shares_on + 0.01)
+    for each in likeness, present:
+        np.fill_diagonal(each, -1)
+    return np.column_stack(
+        [likeness.argmax(axis=1), np.argsort(-present, axis=1, kind="stable")[:, : PARTNERS - 1]]
+    )

@@ -13,8 +13,9 @@ from sievewalk.graph.values import evaluate
 from sievewalk.inference.explore import explore
 from sievewalk.numerics.lattice import nearest_solution
 from sievewalk.runtime.evaluator import Evaluator
+from sievewalk.steps.selection import MANY
 from sievewalk.supports import Integer
-from sievewalk.target.indicators import indicators, ranges, switches
+from sievewalk.target.indicators import indicators, is_separable, ranges, switches
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target, combine
 from sievewalk.target.ties import Ties, tied, ties
@@ -77,6 +78,11 @@ def _full_model(target: Target) -> Array:
     """The indicators' values, and NaN elsewhere. If their own terms forbid it, as a cap does, then a smaller model."""
     found, numbers, (low, high) = switches(target), indicators(target), ranges(target)
     point, ours = found.all_on.copy(), target.mask(numbers)
+    governed = np.unique(found.coefficients)
+    shared = [each for each in target.factors_with(governed) if not is_separable(target, each, governed)]
+    if len(numbers) > MANY and shared and 2 * len(governed) > max(each.entries.size for each in shared):
+        # With so few rows the full model fits the noise, and is no guide. Chains start from the empty one.
+        point[found.indicators] = low[found.indicators] + found.off.argmax(axis=1)
     leaves_some_off = found.off[np.arange(len(found.off)), (point - low)[found.indicators].astype(int)].any()
     if np.log(high - low + 1)[numbers].sum() > np.log(_FEW_MODELS + 0.5) and not (
         len(numbers) == 1 and leaves_some_off

@@ -26,7 +26,7 @@ from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 
 # With more indicators than this, flips that each take a factorisation cost too much to be the main move.
-_MANY = 40
+MANY = 40
 _FEWEST_UNITS, _MOST_COMPANIONS, _MOST_SCALES = 4, 64, 8
 # A flip that was certain could undo itself in the next try.
 _LIKELIEST_FLIP = 0.75
@@ -50,8 +50,11 @@ class Selection(Step):
         for group in self.groups:
             coefficients, scales = group.coefficients, self._scales(group.coefficients)
             moves.append(_refresh(coefficients, survey))
-            if group.width > _MANY and is_paired(group.numbers[0], coefficients):
-                moves += [_flips(group, survey, 1, period=4), Move(Pairs(group), {})]
+            if group.width > MANY and is_paired(group.numbers[0], coefficients):
+                moves += [
+                    _flips(group, survey, 1, period=4),
+                    Move(Pairs(group), {"step size": [1.0]}, StepSize(0.4, largest=1)),
+                ]
                 coefficients = coefficients.off_only()
             else:
                 moves.append(_flips(group, survey, 1 + 2 * min(math.isqrt(group.width - 1), 4)))
@@ -114,7 +117,7 @@ def _tables(target: Target, indicators: Array) -> list[tuple[Array, Array]]:
         return [(table[:, kind[0]], table[:, ~kind[0]]) for table, kind in zip(tables, kinds, strict=True)]
     others = companions(target, governed)
     # Many coefficients that are independent, as the effects of groups are, need no factorisation by themselves.
-    independent = len(governed) > _MANY and all(
+    independent = len(governed) > MANY and all(
         is_separable(target, each, governed) for each in target.factors_with(governed)
     )
     alone = independent or len(others) > _MOST_COMPANIONS

@@ -23,7 +23,7 @@ from sievewalk.target.indicators import is_separable, ranges, switches
 from sievewalk.target.target import Position, Target, smooth_part
 
 _STEPS_IF_CURVED = 3
-PARTNERS = 4  # the others with which each coefficient is most correlated. A power of two.
+PARTNERS = 4  # of each coefficient, among the others with which it is most correlated
 # A Hessian that takes less work than this is found anew each time.
 _CHEAP_HESSIAN = 5e4
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, constant, ops
+from sievewalk.graph import Array, Node, arrays, constant, ops, variable
+from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.trees import leaves, refill
+from sievewalk.graph.values import evaluate
 from sievewalk.target.block import Block
 from sievewalk.target.coefficients import Coefficients
 from sievewalk.target.indicators import is_separable, ranges, switches
@@ -56,7 +58,10 @@ class Surrogate:
             each for each in sites.factors if each not in linking and is_separable(target, each, numbers)
         ]
         # What ties the indicators to each other alone, as a prior on their count does, is kept as it is.
-        self.prior = combine([each for each in linking if not np.isin(numbers, target.involved[each]).any()])
+        prior = combine([each for each in linking if not np.isin(numbers, target.involved[each]).any()])
+        self._count = variable(())
+        self._prior = self._by_count(prior)
+        self.prior_work = work([self._prior])
 
         def terms(values: Array) -> Terms:
             position = self.block.write(target.free, constant(values[None]))
@@ -76,6 +81,32 @@ class Surrogate:
         )
         self._quadratic = Quadratic(terms(self.low), terms(self.low + 1), slope, size)
         self.work = work(leaves(self._quadratic))
+
+    @np.errstate(all="ignore")
+    def _by_count(self, prior: Node) -> Node:
+        """With each sum of all the indicators replaced by a running count, so that a flip need not add them up."""
+        target, rng = self.block.target, np.random.default_rng(0)
+        sums = [
+            node
+            for node in ancestry([prior])
+            if node.op == "reduce" and not node.shape and node.dtype is not bool
+        ]
+        point = switches(target).all_on.copy()
+        for share in np.linspace(0.1, 0.9, 12):
+            point[self.block.numbers[0]] = values = self.low + (rng.random(len(self.low)) < share)
+            found = evaluate(sums, target.given(point))
+            sums = [node for node, total in zip(sums, found, strict=True) if total == values.sum()]
+        return substitute(
+            [prior], {node: ops.cast(self._count + self.low.sum(), node.dtype) for node in sums}
+        )[0]
+
+    def prior(self, position: Position, upper: Node, count: Node) -> Node:
+        (found,) = self.block.target.at([self._prior], self.write(position, upper))
+        return substitute([found], {self._count: count})[0]
+
+    def write(self, position: Position, upper: Node) -> dict[str, Node]:
+        """`upper` has a 1 for each coefficient whose indicator takes its upper value."""
+        return self.block.write(position, (self.low + upper[self.places])[None])
 
     def spread(self, values: Node) -> Node:
         """From a number for each indicator to one for each coefficient."""
