@@ -122,3 +122,14 @@ def test_random_effects_beside_indicators_are_summed_over_a_grid():
     assert_mean(fit["z"][..., :14].mean(-1), 1 - np.sum(weights * (1 - share) / chances[0]), within=0.04)
     squares = np.sum(given[3] * effects**2, -1) / given[3].sum(-1)
     assert_mean(np.mean(fit["effect"][..., -3:] ** 2, -1), np.sum(weights * squares), within=1.5)
+
+
+def test_a_count_and_its_indicator_are_summed_together():
+    def kernel(rate, n, z):
+        return stats.poisson.logpmf(n, z * rate).sum() + stats.gamma.logpdf(rate, 100, scale=0.4)
+
+    model = sw.Model(kernel, rate=sw.Positive(), n=sw.Integer(0, np.inf, 16), z=sw.Integer(0, 1, 16))
+    fit = run(model, draws=300)
+    assert fit.plan[-1].startswith("n, z: summed out")
+    assert not fit["n"][fit["z"] == 0].any()
+    assert_mean(fit["n"].mean(-1), 20, within=1.5)

@@ -62,7 +62,8 @@ def _windows(whole: Target, names: list[str]) -> Iterator[Summed]:
     cells, window = lay_out(pieces, counts), _FIRST_WINDOW
     if cells.are_few and len(numbers) < len(whole.integers):  # the others' updates would only get dearer
         return
-    while cells.chains == len(numbers) and not cells.are_few and counts.max() > 2 * window:
+    may_cut = cells.steps == 1 and not cells.are_few and np.bincount(cells.cell, counts >= window).max() == 1
+    while may_cut and counts.max() > 2 * window:
         if not _pays(pieces, short := lay_out(pieces, np.minimum(counts, window))):
             return
         yield Summed(whole, names, pieces, short)
@@ -108,7 +109,7 @@ def _rivals_beyond(evaluator: Evaluator, target: Summed, survey: Survey) -> Arra
     """Peaks of coarse sums over far longer windows. From the known modes, the values out there seem impossible."""
     mode, (low, high) = survey.modes[0], bounds(target.whole, target.summed)
     reach, number = np.full(target.size, np.inf), variable(())
-    held = np.minimum(low + _STRIDES[:, None] * target.states // 2, high)
+    held = np.where(target.cut, np.minimum(low + _STRIDES[:, None] * target.window // 2, high), np.nan)
     peaks = peaks_given(evaluator, mode, reach, held)
     density = constant(0.0)
     for at, stride in enumerate(_STRIDES.tolist()):

@@ -87,7 +87,8 @@ def _listed(reach: Reach, entries: Node) -> Array:
 class Cells:
     """Cells are numbered along the rows of a table of (steps, chains). With one step, all are independent.
 
-    `cell` is that of each integer, which in state s is `s // stride % count` above its least value.
+    `cell` is that of each integer, which in state s is `s // stride % count` above its least value. The
+    integer with most values has the longest stride of its cell.
     """
 
     steps: int
@@ -133,7 +134,7 @@ def lay_out(pieces: list[Piece], count: Array) -> Cells:
     edges = np.unique(np.concatenate(pairs), axis=0)
     graph = csr_array((np.ones(len(edges)), tuple(edges.T)), (size, size))
     sets, labels = csgraph.connected_components(graph, directed=False)
-    degrees, logs = np.bincount(edges.ravel(), minlength=size), np.log(count)
+    degrees, logs = np.bincount(edges.ravel(), minlength=size), np.log(count.clip(max=1e9))
     are_paths = degrees.max() <= 2 and len(edges) == size - sets
     if (
         are_paths
@@ -145,7 +146,7 @@ def lay_out(pieces: list[Piece], count: Array) -> Cells:
         starts = ends[np.unique(labels[ends], return_index=True)[1]]
         step = csgraph.dijkstra(graph, directed=False, indices=starts, min_only=True).astype(int)
         return Cells(int(step.max()) + 1, sets, step * sets + labels, np.ones(size), count)
-    order, before = np.argsort(labels, kind="stable"), np.empty(size)
+    order, before = np.lexsort((count, labels)), np.empty(size)
     before[order] = np.cumsum(logs[order]) - logs[order]
-    before -= before[np.unique(labels, return_index=True)[1]][labels]
+    before -= before[order][np.searchsorted(labels[order], labels)]
     return Cells(1, sets, labels, np.round(np.exp(before.clip(max=100))), count)

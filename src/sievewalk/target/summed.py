@@ -44,7 +44,7 @@ def bounds(target: Target, names: Iterable[str]) -> Array:
 class Summed(Target):
     """`whole` without the parameters that are `summed`. The kernel is still the user's, of them all.
 
-    If a range is longer than its cell's states, only that window of it is summed, and `may_lose_mass` must be watched.
+    One integer of a cell may be `cut` to a window of its values, and then `may_lose_mass` must be watched.
     """
 
     is_log_concave = False
@@ -55,12 +55,13 @@ class Summed(Target):
             whole.kernel, {name: each for name, each in whole.supports.items() if name not in summed}
         )
         self._low, self._high = bounds(whole, summed)
-        self.is_truncated = bool((self._low + cells.count <= self._high).any())
+        self.cut, self.window = self._low + cells.count <= self._high, int(cells.count.max())
+        self.is_truncated = bool(self.cut.any())
         self.states = int(cells.states.max())
         self.table = self._low[:, None] + cells.offsets(np.arange(self.states))  # each integer in each state
         singles = [piece for piece in pieces if cells.steps == 1 or piece.integers.shape[1] == 1]
-        possible = np.arange(self.states) < cells.states[:, None]
-        self._own = _or_zero_density(self._log_weights(singles, self.table), possible)
+        self._possible = np.arange(self.states) < cells.states[:, None]
+        self._own = _or_zero_density(self._log_weights(singles, self.table), self._possible)
         self._last = self._own
         if cells.steps > 1:
             self._own = arrays.reshape(self._own, (cells.steps, cells.chains, self.states))
@@ -164,11 +165,19 @@ class Summed(Target):
         drawn = {name: arrays.gather(values, [at]) for name, at in self._by_name().items()}
         return drawn, joint - self._marginal.total
 
+    def _weights_within_bounds(self, table: Array) -> Node:
+        outside = np.zeros((self.cells.size, table.shape[1]), bool)
+        np.logical_or.at(outside, self.cells.cell, table > self._high[:, None])
+        return _or_zero_density(self._log_weights(self._pieces, table), ~outside)
+
     def coarse_density(self, stride: int) -> Node:
-        """Roughly the density with a window so many times as long, from the values that lie a stride apart."""
-        table = self._low[:, None] + stride * np.arange(self.states)
-        weights = _or_zero_density(self._log_weights(self._pieces, table), table <= self._high[:, None])
-        return combine(self.factors[:-1]) + arrays.total(arrays.logsumexp(weights, -1) + np.log(stride))
+        """Roughly the density with windows so many times as long, from the values that lie a stride apart."""
+        table = self._low[:, None] + np.where(self.cut, stride, 1)[:, None] * (
+            self.table - self._low[:, None]
+        )
+        weights = _or_zero_density(self._weights_within_bounds(table), self._possible)
+        total = arrays.total(arrays.logsumexp(weights, -1)) + self.cut.sum() * np.log(stride)
+        return combine(self.factors[:-1]) + total
 
     @cached_property
     def may_lose_mass(self) -> Node:
@@ -178,15 +187,18 @@ class Summed(Target):
         """
         if not self.is_truncated:
             return constant(False)
-        gaps = self.states * 2.0 ** np.arange(_RUNGS)
-        rungs = (
-            self._low[:, None] + gaps + np.arange(_RUNGS)
-        )  # odd and even, as some values may be impossible
-        ladder = self._log_weights(self._pieces, np.minimum(rungs, self._high[:, None]))
-        ladder = _or_zero_density(ladder, np.hstack([rungs[:, :1], rungs[:, :-1]]) <= self._high[:, None])
-        shares = ladder + np.log(gaps) - self._marginal.entries[:, None]
-        heavy = shares > np.log(_NEGLIGIBLE / _RUNGS / self.cells.size)
-        return arrays.any_true(heavy) | arrays.any_true(ladder[:, 1:] > ladder[:, :-1])
+        cells, gaps = self.cells, self.window * 2.0 ** np.arange(_RUNGS)[:, None]
+        others = int(cells.stride[self.cut].max())  # the joint values of a cell's other integers
+        rungs = gaps + np.arange(_RUNGS)[:, None]  # odd and even, as some values may be impossible
+        table = np.where(
+            self.cut[:, None, None], self._low[:, None, None] + rungs, self.table[:, None, :others]
+        )
+        weights = self._weights_within_bounds(table.reshape(len(table), -1))
+        ladder = arrays.reshape(weights, (cells.size, _RUNGS, others))
+        shares = ladder + np.log(gaps) - self._marginal.entries[:, None, None]
+        heavy = arrays.any_true(shares > np.log(_NEGLIGIBLE / ladder.size), (1, 2))
+        rising = arrays.any_true(ladder[:, 1:] > ladder[:, :-1], (1, 2))
+        return arrays.any_true((heavy | rising) & np.isin(np.arange(cells.size), cells.cell[self.cut]))
 
 
 def _or_zero_density(log_weights: Node, possible: Array | None = None) -> Node:
