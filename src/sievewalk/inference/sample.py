@@ -128,6 +128,7 @@ def sample_quietly(model: Model, steps: Sequence[Step] | None = None, **given: A
 
 def _run(run: Run, given: Array, asked: Options, drawings: list[Drawing]) -> Fit:
     target = run.target
+    run.monitor.restore_limit()  # which the last checks of an earlier attempt lifted
     assigned, left = assign(target, asked.steps)
     hierarchy = Hierarchy(target, left) if len(left) else None
 

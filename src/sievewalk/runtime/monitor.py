@@ -24,7 +24,7 @@ GRACE_SECONDS = 1.0
 
 class Monitor:
     def __init__(self, progress: bool | None, max_time: float | None) -> None:
-        self._started, self._max_time = time.monotonic(), max_time
+        self._started, self._max_time, self._limit = time.monotonic(), max_time, max_time
         watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
         self._delay = (
             0.0 if progress else _SECONDS_BEFORE_BAR if progress is None and watched else float("inf")
@@ -62,6 +62,9 @@ class Monitor:
     def lift_limit(self) -> None:
         """The last checks of finished draws are brief, and must not cost the user those draws."""
         self._max_time = None
+
+    def restore_limit(self) -> None:
+        self._max_time = self._limit
 
     def wait(
         self, tasks: Collection[futures.Future[Result]], patience: float = float("inf")
