@@ -176,7 +176,7 @@ class Summed(Target):
             self.table - self._low[:, None]
         )
         weights = _or_zero_density(self._weights_within_bounds(table), self._possible)
-        total = arrays.total(arrays.logsumexp(weights, -1)) + self.cut.sum() * np.log(stride)
+        total = arrays.total(arrays.logsumexp(weights, -1)) + float(self.cut.sum() * np.log(stride))
         return combine(self.factors[:-1]) + total
 
     @cached_property
