@@ -62,7 +62,7 @@ class References(Adapter):
 
 
 def _partners(curvature: Array, shares_on: Array) -> Array:
-    """First the coefficient that is most alike, which may swap, and then those that are most often there to give way."""
+    """First the coefficient that is most alike, which may swap, and then those that are often on, to give way."""
     scales = np.sqrt(abs(curvature.diagonal())).clip(1e-150)
     likeness = np.nan_to_num(curvature / scales / scales[:, None]) ** 2
     present = likeness * (shares_on + 0.01)

@@ -30,7 +30,7 @@ class _State(NamedTuple):
     values: Node
     height: Node
     prior: Node
-    count: Node  # of the upper values
+    total: Node  # of `upper`
 
 
 class _Pair:
@@ -105,7 +105,7 @@ class _Run:
         swaps = has_indicator & differ & (chain.stream.uniform() < 0.5)
         hastings = ops.where(has_indicator & ~swaps, ops.where(differ, 2.0, 0.5), 1.0)
         uppers, values = [1 - one, ops.where(swaps, one, other)], [state.values[slot] for slot in slots]
-        count = state.count + ops.where(swaps, 0.0, 1 - 2 * one)
+        count = state.total + ops.where(swaps, 0.0, 1 - 2 * one)
         flipped = self.merged(state._replace(upper=written(state.upper, uppers))).upper
         prior = self.surrogate.prior(chain.position, flipped, count)
         old, new = pair([one, other]), pair(uppers)
@@ -127,7 +127,7 @@ class _Run:
         return _State(
             written(state.upper, chosen(uppers, [one, other])),
             written(state.values, chosen(new.restore(*standard), values)),
-            *chosen([height + rise, prior, count], [height, state.prior, state.count]),
+            *chosen([height + rise, prior, count], [height, state.prior, state.total]),
         )
 
 
