@@ -17,6 +17,7 @@ from sievewalk.graph import Array
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
 from sievewalk.graph.passes.sparsity import TooDenseError
+from sievewalk.inference.holding import single_integers
 from sievewalk.inference.modes import FEW_COORDINATES
 from sievewalk.inference.symmetries import MOST_MAPS, relabellings
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE
@@ -90,7 +91,7 @@ def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
             yield [*jumps(), hamiltonian_move(whole, survey, refines=False), *interwoven]
         # In few dimensions, a t's draws take a chain to a far tail and back, where paths would only diffuse. So
         # would Gibbs along a ridge that an integer shares, which nothing else here can follow.
-        joint = Block(target, np.union1d(numbers, target.integers)[None])
+        joint = Block(target, np.union1d(numbers, single_integers(target))[None])
         few = joint.width <= WIDEST_MIXTURE
         tails = (
             [fitted_move(joint, survey, alone=joint.width > whole.width)]

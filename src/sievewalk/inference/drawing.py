@@ -16,7 +16,9 @@ from sievewalk.results.diagnostics import Verdict, judge
 from sievewalk.results.fit import Fit
 from sievewalk.runtime.chains import Chains
 from sievewalk.runtime.limits import require_memory
+from sievewalk.samplers.collapsed import Collapsed
 from sievewalk.samplers.enumeration import Enumeration
+from sievewalk.samplers.lattice import LatticeWalk
 from sievewalk.target.summed import Summed, UnsuitedSumError
 from sievewalk.target.survey import Survey, nearest_mode
 
@@ -112,7 +114,12 @@ class Drawing:
     def _judge(self, ess: float | None) -> Verdict:
         # An integer whose every value is weighed in each sweep may rightly be certain, which `_doubts` checks.
         samplers = [move.sampler for move in self.chains.moves]
-        weighed = {name for each in samplers if isinstance(each, Enumeration) for name in each.block.names}
+        weighed = {
+            name
+            for each in samplers
+            if isinstance(each, Enumeration | Collapsed | LatticeWalk)
+            for name in each.block.names
+        }
         weighed.update(self._summed.summed if self._summed else ())
         moving = {
             name: each
@@ -152,7 +159,9 @@ class Drawing:
             ):  # only a Hessian gives a mass to trust
                 yield "no chain stayed in one of the modes that were found. Rule out all but one, as with a bound."
         evaluator = chains.run.evaluator
-        if value := unvisited_value(evaluator.whole, evaluator.completed(chains.points)[0], self.draws):
+        if value := unvisited_value(
+            evaluator.whole, evaluator.completed(chains.points)[0], self.draws, chains.moves
+        ):
             if self._summed:  # the search missed a mode, which one over the integers may find
                 raise UnsuitedSumError
             yield (

@@ -83,7 +83,9 @@ def _search(census: Census, scatter: Scatter) -> None:
             starts.append(groups[np.arange(len(groups)), heights.argmax(axis=1)])
             starts.append(scatter.widely(census.modes, count // 2, 1)[:, 0])
         points = _made_possible(evaluator, scatter, np.vstack(starts), census.modes[0].centre)
-        new = census.add(points) if len(points) else []
+        if not len(points):  # the density is zero nearly everywhere
+            break
+        new = census.add(points)
         # Many modes of like mass are what noise looks like before the signal is found, so they earn a longer search.
         crowded = len(census.modes) > _ODDS
         rugged = crowded or census.singletons * _ODDS > sum(census.hits)

@@ -16,7 +16,7 @@ from sievewalk.graph.random import Seed, seed_sequence
 from sievewalk.guards import tightened
 from sievewalk.inference.candidates import candidates
 from sievewalk.inference.drawing import Drawing
-from sievewalk.inference.explore import explore
+from sievewalk.inference.holding import explore_holding
 from sievewalk.inference.marginal import at_marginal_mode
 from sievewalk.inference.on_grid import warmed_on_grid
 from sievewalk.inference.options import DEFAULT_ESS, Options
@@ -221,7 +221,7 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
     approximate = not hierarchical and bool(hierarchy and len(hierarchy.numbers) == target.size)
 
     def search() -> Survey:
-        found = explore(evaluator, given, rng, hierarchical=hierarchical, approximate=approximate)
+        found = explore_holding(evaluator, given, rng, hierarchical=hierarchical, approximate=approximate)
         if target.kernel.compiled:  # far out, a solver may stall or raise
             blocks = structure.non_centred(found.modes[0].centre, structure.numbers) if hierarchical else []
             require_proper(evaluator, found.starts[0], blocks, np.arange(target.size))

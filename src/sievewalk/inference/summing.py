@@ -18,6 +18,7 @@ from sievewalk.target.indicators import indicators
 from sievewalk.target.summed import Summed, TruncationError, UnsuitedSumError, bounds
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
+from sievewalk.target.ties import tied
 
 # A few integers mix well by Gibbs, so their sum must be cheap. Many do not, and only memory limits theirs.
 _WORK_OF_FEW = 1e6
@@ -36,7 +37,10 @@ def summed_targets(whole: Target, steps: Sequence[Step]) -> Iterator[Summed]:
     if not 0 < len(whole.integers) < whole.size:
         return
     # Summing out an integer that switches coefficients on and off would leave a spike that no sampler finds.
-    spared = {*whole.names_of(indicators(whole)), *(name for step in steps for name in step.names)}
+    spared = {
+        *whole.names_of(np.union1d(indicators(whole), tied(whole))),
+        *(name for step in steps for name in step.names),
+    }
     names = [
         name
         for name in whole.names_of(whole.integers)
