@@ -18,23 +18,14 @@ def output(*command: object) -> str | None:
         return subprocess.run(
             list(map(str, command)), capture_output=True, text=True, check=True
         ).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None
-
-
-def recent_python() -> str:
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    candidates = [sys.executable, *(f"python3.{minor}" for minor in range(12, 16))]
-    for candidate in [*candidates, *sorted(pyenv.glob("versions/3.*/bin/python"))]:
-        if output(candidate, "-c", "import sys; print(sys.version_info >= (3, 12))") == "True":
-            return str(candidate)
-    raise SystemExit("The peers need Python 3.12 or later. Install one, on the PATH or with pyenv.")
 
 
 def python_peers(venv: Path) -> Path:
     python, done = venv / "bin" / "python", venv / "installed.txt"
     if not python.exists():
-        subprocess.run([recent_python(), "-m", "venv", venv], check=True)
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     if not done.exists() or done.read_text().split() != PYTHON_PACKAGES:
         if subprocess.run([python, "-m", "pip", "install", "--quiet", *PYTHON_PACKAGES]).returncode == 0:
             done.write_text("\n".join(PYTHON_PACKAGES))

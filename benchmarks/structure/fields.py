@@ -1,4 +1,4 @@
-"""How the time for a field on a lattice grows, beside the work of its factor: `python benchmarks/structure/fields.py`."""
+"""How the time for a lattice grows with the work of its factor: `python benchmarks/structure/fields.py`."""
 
 import sys
 import time

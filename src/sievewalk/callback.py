@@ -23,8 +23,8 @@ from sievewalk.pickling import pickled
 SLOW_BATCH_SECONDS = 0.004
 PATIENCE_SECONDS = 0.5
 _SECONDS_AWAY = 0.1  # the longest wait for them in one go, as a waiting thread cannot be broken into
-_callers: "weakref.WeakSet[Caller]" = weakref.WeakSet()
-_in_worker: "Caller | None" = None
+_callers: weakref.WeakSet[Caller] = weakref.WeakSet()
+_in_worker: Caller | None = None
 # A kernel may catch the exception that breaks into it, so these threads are also refused further calls.
 overdue_threads: set[int] = set()
 forks.in_child(overdue_threads.clear)

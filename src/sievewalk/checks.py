@@ -27,7 +27,7 @@ def check_names(function: Callable[..., Any], names: Collection[str]) -> None:
         )
     try:
         signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):  # some built-in functions have none
+    except TypeError, ValueError:  # some built-in functions have none
         return
     try:
         signature.bind(**dict.fromkeys(names))

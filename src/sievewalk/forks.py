@@ -1,10 +1,6 @@
 """Keeps the package usable in a forked child, which inherits every lock but only one thread."""
 
-from __future__ import annotations
-
-import functools
 import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -32,14 +28,3 @@ def wait_for(lock: AbstractContextManager[Any]) -> None:
 
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
-
-
-@in_child
-def _unlock_cached_properties() -> None:
-    """Before Python 3.12, each `cached_property` has one lock for all instances."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("sievewalk.") and sys.version_info < (3, 12):
-            for kind in [each for each in vars(module).values() if isinstance(each, type)]:
-                for member in vars(kind).values():
-                    if isinstance(member, functools.cached_property):
-                        member.lock = threading.RLock()  # type: ignore[attr-defined]

@@ -82,7 +82,7 @@ class Kernel:
         self.densities = session.densities
         return plain
 
-    def within(self, narrower: Mapping[str, Support]) -> "Kernel":
+    def within(self, narrower: Mapping[str, Support]) -> Kernel:
         """The same kernel, on supports outside which it is -inf."""
         if not narrower:
             return self

@@ -6,6 +6,7 @@ the simplex uses Aitchison's additive log-ratio.
 
 import math
 import operator
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -81,7 +82,7 @@ class Box(Support):
         try:
             lengths = lengths or np.broadcast_shapes(np.shape(low), np.shape(high))
             self.low, self.high = (np.broadcast_to(np.array(bound, float), lengths) for bound in (low, high))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(
                 f"The bounds {low!r} and {high!r} must be numbers that fit the shape {shape!r}."
             ) from None
@@ -112,7 +113,7 @@ class Interval(Box):
                 f"An interval needs low < high, but got {low!r} and {high!r}. Use np.inf for no bound."
             )
 
-    def _by_bounds(self, apply: Callable[["_Map", Node, Node], Sequence[Node]]) -> Sequence[Node]:
+    def _by_bounds(self, apply: Callable[[_Map, Node, Node], Sequence[Node]]) -> Sequence[Node]:
         """For each entry, the results of `apply(way, low, high)` for the map that suits its bounds."""
         kinds = np.isfinite(self.low) + 2 * np.isfinite(self.high)
         kinds = kinds + ((kinds == 3) & self.is_wide)
@@ -124,7 +125,9 @@ class Interval(Box):
 
     def constrain(self, free: Node) -> Constrained:
         value, log_slope = self._by_bounds(lambda way, low, high: way.forward(free, low, high))
-        return Constrained(value, broadcast(log_slope, value.shape), self.contains(value))
+        # Subnormal numbers vanish in the first product, and a pole would then trap the chain that had jumped there.
+        inside = (value > np.where(self._low == 0, sys.float_info.min, self._low)) & (value < self.high)
+        return Constrained(value, broadcast(log_slope, value.shape), inside)
 
     def unconstrain(self, value: Node) -> Node:
         return self._by_bounds(lambda way, low, high: [way.backward(value, low, high)])[0]

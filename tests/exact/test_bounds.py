@@ -1,7 +1,5 @@
 """Bounds must hold the compiled value, NumPy's value and the exact one, on seeded random boxes."""
 
-import itertools
-
 import mpmath
 import numpy as np
 import pytest
@@ -195,7 +193,7 @@ def test_op_holds_at_poles_infinite_ends_and_nan(name):
     points[chance < 0.08], low[empty], high[empty] = np.nan, np.inf, -np.inf
     inputs = [variable() for _ in range(arity)]
     node = ops.cast(build(*inputs), float)
-    given = itertools.starmap(Bounds, zip(low[:, None], high[:, None], nan[:, None], strict=True))
+    given = map(Bounds, low[:, None], high[:, None], nan[:, None], strict=True)
     least, most, may_be_nan = Enclosure(inputs, [node])(*given)[0][:3]
     values = Program(inputs, [node])(*points)[0]
     holds = np.where(np.isnan(values), may_be_nan, (least <= values) & (values <= most))[0]

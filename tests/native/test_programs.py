@@ -65,7 +65,7 @@ def every_op():
     operands |= {op: [(x, y), (i, j)] for op in ops.INTEGRAL | ops.COMPARISONS}
     operands |= {op: [(i, j), (x < y, i < j)] for op in ops.BITWISE}
     operands |= {op: [(x,), (i,)] for op in ("negative", "absolute")}
-    operands |= {op: [(x,)] for op in ("sqrt", "floor", "float_bits")}
+    operands |= {op: [(x,)] for op in ("sqrt", "floor", "float_bits", "held")}
     operands |= {op: [(i, j)] for op in ("left_shift", "right_shift")}
     operands |= {"divide": [(x, y)], "fma": [(x, y, x)], "where": [(i < j, x, y)], "bits_float": [(i,)]}
     nodes = [ops.apply(op, *each) for op in sorted(operands) for each in operands[op]]

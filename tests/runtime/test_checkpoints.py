@@ -95,7 +95,7 @@ def test_a_process_killed_in_the_middle_of_a_write_resumes_in_another(path, swee
 def test_a_finished_run_is_neither_searched_nor_drawn_nor_written_again(path, sweeps_run, monkeypatch):
     whole, written = sw.sample(regression(), rng=1, checkpoint=path), path.read_bytes()
     sweeps_run.clear()
-    monkeypatch.setattr(sampling, "explore", lambda *_, **__: pytest.fail("searched again"))
+    monkeypatch.setattr(sampling, "explore_holding", lambda *_, **__: pytest.fail("searched again"))
     assert_same(sw.sample(regression(), rng=1, checkpoint=path), whole)
     assert not sweeps_run
     assert path.read_bytes() == written

@@ -136,7 +136,9 @@ def test_density_gradient_and_draws_match_enumeration(style, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     kernel, support = style(rng)
     target, x = summed(kernel, x=sw.Real(3), z=support), rng.normal(size=3)
-    ranges = map(np.arange, support.low.ravel().astype(int), support.high.ravel().astype(int) + 1)
+    ranges = map(
+        np.arange, support.low.ravel().astype(int), support.high.ravel().astype(int) + 1, strict=True
+    )
     every = np.reshape(list(itertools.product(*ranges)), (-1, *support.shape))
 
     def log_weights(x):

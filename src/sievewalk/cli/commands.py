@@ -67,7 +67,7 @@ def _import(name: str) -> None:
         gc.enable()
 
 
-def _run(job: Callable[..., "sw.Fit"], arguments: Namespace, output: TextIO) -> None:
+def _run(job: Callable[..., sw.Fit], arguments: Namespace, output: TextIO) -> None:
     _check_targets(arguments.file, [arguments.save, arguments.report, arguments.checkpoint])
     options = {name: value for name in _SAMPLE_OPTIONS if (value := getattr(arguments, name)) is not None}
     try:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
-def write_summary(summary: "Summary", form: str, output: TextIO) -> None:
+def write_summary(summary: Summary, form: str, output: TextIO) -> None:
     if form == "table":
         width = shutil.get_terminal_size().columns if output.isatty() else None
         print(summary.formatted().to_string(line_width=width), file=output)

@@ -38,7 +38,7 @@ def blaming(file: str) -> Iterator[None]:
         raise sw.ModelError(f"{place} {type(error).__name__}: {error}") from None
 
 
-def read_model(file: str) -> tuple["sw.Model", Any]:
+def read_model(file: str) -> tuple[sw.Model, Any]:
     """The file's `model` and `steps`. Code under `if __name__ == "__main__"` does not run."""
     if not Path(file).is_file():
         raise sw.ModelError(f"There is no file {file}. Check the path.")

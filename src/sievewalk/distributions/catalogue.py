@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from sievewalk.distributions.multivariate import Multivariate
 from sievewalk.distributions.univariate import Univariate
 from sievewalk.graph import Node, constant
 
-Distribution: TypeAlias = Univariate | Multivariate
+type Distribution = Univariate | Multivariate
 UNIVARIATE = continuous.FAMILIES | discrete.FAMILIES
 # SciPy's newer random variables: the family, and its location and scale.
 _NEW_STYLE: dict[str, Callable[[Any], tuple[str, Any, Any]]] = {

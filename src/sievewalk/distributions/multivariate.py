@@ -4,8 +4,6 @@ The log density is NaN wherever SciPy's would raise, as for a covariance that is
 Formulas: Gelman and others (2013), "Bayesian Data Analysis", appendix A.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -139,10 +137,7 @@ class Multinomial(Multivariate):
 
     def __init__(self, n: Operand, p: Operand) -> None:
         trials, chances = floats(n, p)
-        # As in SciPy, the last class takes what is left if the chances do not sum to 1.
-        excess = arrays.total(chances, -1, keepdims=True) - 1
-        last = np.arange(chances.shape[-1]) == chances.shape[-1] - 1
-        self.p = ops.where(last & (abs(excess) > 10 * np.finfo(float).eps), chances - excess, chances)
+        self.p = chances
         self.n = trials if terms.always(terms.whole(trials)) else ops.floor(trials)
         self.event_shape, self.support = chances.shape[-1:], (as_node(0.0), self.n[..., None])
         self.batch_shape = np.broadcast_shapes(trials.shape, chances.shape[:-1])
@@ -154,7 +149,8 @@ class Multinomial(Multivariate):
         ways = ops.gammaln(self.n + 1) - arrays.total(ops.gammaln(k + 1), -1)
         inside = every(arrays.all_true((k >= 0) & terms.whole(k), -1), ops.equal(arrays.total(k, -1), self.n))
         value = guard(inside, ways + arrays.total(terms.xlogy(k, self.p), -1), -np.inf)
-        return guard(every(self.n >= 0, arrays.all_true(self.p >= 0, -1)), value, np.nan)
+        sums_to_one = abs(arrays.total(self.p, -1) - 1) <= 1e-9
+        return guard(every(self.n >= 0, arrays.all_true(self.p >= 0, -1), sums_to_one), value, np.nan)
 
     def draw(self, stream: Stream, shape: Shape = ()) -> Node:
         return counts.multinomial(stream, self.n, self.p, shape)

@@ -146,7 +146,7 @@ class _Window(NamedTuple):
     valid: Node
 
     @classmethod
-    def of(cls, mean: Node, sd: Node, low: Node, high: Node) -> "_Window":
+    def of(cls, mean: Node, sd: Node, low: Node, high: Node) -> _Window:
         one_sided = ops.equal(low, -np.inf) | ops.equal(high, np.inf)
         valid = is_positive(sd) & (low < high) & ops.isfinite(mean)
         if always(one_sided):

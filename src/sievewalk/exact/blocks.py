@@ -23,7 +23,7 @@ class Streams(NamedTuple):
     key: bytes
     stop: threading.Event | None = None  # set when another thread has failed
 
-    def child(self, number: int) -> "Streams":
+    def child(self, number: int) -> Streams:
         return Streams(b"%b/%d" % (self.key, number), self.stop)
 
     def words(self, count: int) -> Array:
@@ -44,7 +44,7 @@ def streams_of(rng: Seed) -> Streams:
         return Streams(rng.random(3).tobytes())
     try:
         seed = seed_sequence(rng)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(
             f"rng must be an integer from 0 up, a SeedSequence, a Generator or None, not {rng!r}."
         ) from None

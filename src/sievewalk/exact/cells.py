@@ -33,7 +33,7 @@ class Cells(NamedTuple):
     upper: Array
     lower: Array
 
-    def take(self, which: Array) -> "Cells":
+    def take(self, which: Array) -> Cells:
         return Cells(*(field[which] for field in self))
 
     @property

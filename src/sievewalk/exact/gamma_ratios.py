@@ -5,14 +5,13 @@ too many for a heavy tail.
 """
 
 from collections import defaultdict
-from typing import TypeAlias
 
 from sievewalk.graph import Node, constant, ops
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.rewrite import rebuild
 
 # The factor of each term in a sum of scalars. The constant term is that of `_ONE`.
-Combination: TypeAlias = dict[Node, float]
+type Combination = dict[Node, float]
 _ONE = constant(1.0)
 _LARGEST_OFFSET = 1e3  # of a pair's lesser argument: beyond this, rounding would need more slack
 

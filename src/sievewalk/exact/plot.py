@@ -70,7 +70,7 @@ def plot(
     draws: Array,
     kernel: Kernel,
     envelope: CellEnvelope | None,
-    proposal: "ScipyProposal | None",
+    proposal: ScipyProposal | None,
     log_bound: float,
     log_total: float,
 ) -> NotebookFigure:

@@ -158,7 +158,7 @@ class RejectionSampler:
             return self._envelope.log_normalizer
         return -math.inf, self.log_M if self.certified else math.inf
 
-    def plot(self, size: int = 20_000, *, rng: Seed = 0) -> "Figure":
+    def plot(self, size: int = 20_000, *, rng: Seed = 0) -> Figure:
         """The kernel, the envelope and a histogram of `size` new draws; for a vector, the draws alone."""
         from sievewalk.exact.plot import plot
 
@@ -166,7 +166,7 @@ class RejectionSampler:
         log_total = self.log_M + math.log(size / tried)
         return plot(draws, self._kernel, self._envelope, self._proposal, self.log_M, log_total)
 
-    def __reduce__(self) -> tuple[Callable[[], "RejectionSampler"], tuple[()]]:
+    def __reduce__(self) -> tuple[Callable[[], RejectionSampler], tuple[()]]:
         """Machine code cannot travel, so a copy builds its own envelope from the kernel as it is then."""
         return self._rebuild, ()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -22,7 +22,7 @@ from sievewalk.graph.node import (
 )
 from sievewalk.graph.values import fold
 
-Axes: TypeAlias = int | Sequence[int] | None
+type Axes = int | Sequence[int] | None
 
 
 def coordinates(shape: Shape) -> list[Array]:
@@ -68,7 +68,7 @@ def gather(operand: Operand, indices: Sequence[Operand], shape: Shape | None = N
         for axis, (position, length) in enumerate(zip(positions, source.shape, strict=True))
     ) and source.ndim <= len(shape):
         return broadcast(source, shape)
-    if source.op == "gather" and all(map(_is_in_range, positions, source.shape)):
+    if source.op == "gather" and all(map(_is_in_range, positions, source.shape, strict=True)):
         inner = [gather(broadcast(index, source.shape), positions) for index in source.args[1:]]
         return gather(source.args[0], inner, shape)
     if source.op == "concatenate" and positions[0].is_constant:

@@ -6,7 +6,7 @@ it. Whatever it computes that does not change from step to step is moved out of 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from sievewalk.graph.node import (
 )
 from sievewalk.graph.rewrite import item, substitute
 
-State = TypeVar("State")
-Output = TypeVar("Output")
 _GUESSED_TURNS = 3
 
 
@@ -51,7 +49,7 @@ class Body:
     def placeholders(self) -> tuple[Node, ...]:
         return (self.counter, *self.carried, *self.captured)
 
-    def renamed(self, *, numbered: bool = False) -> "Body":
+    def renamed(self, *, numbered: bool = False) -> Body:
         """The same body with placeholders that are new, or numbered so that equal loops become one node."""
         names = tuple(
             variable(each.shape, each.dtype, ("placeholder", number) if numbered else None)
@@ -78,7 +76,7 @@ class Callback:
     results: tuple[tuple[Shape, type], ...]
 
 
-def scan(
+def scan[State, Output](
     step: Callable[[Node, State], tuple[State, Output]], state: State, length: int, limit: Node | None = None
 ) -> tuple[State, Output]:
     """Run `step(counter, state)` `length` times, and stack its outputs. Can be differentiated.
@@ -90,14 +88,14 @@ def scan(
     )
 
 
-def repeat(step: Callable[[Node, State], State], state: State, times: Operand) -> State:
+def repeat[State](step: Callable[[Node, State], State], state: State, times: Operand) -> State:
     """Run `step(counter, state)` a number of times that is the same for all chains."""
     limit = as_node(times)
     length = int(limit.value) if limit.is_constant else 0
     return _loop(lambda counter, old: (step(counter, old), None), state, limit, length, masked=False)[0]
 
 
-def repeat_while(
+def repeat_while[State](
     proceed: Callable[[State], Node],
     step: Callable[[Node, State], State],
     state: State,
@@ -118,7 +116,7 @@ def repeat_while(
     return scan_while(flagged, (proceed(state), state), limit, turns)[0][1]
 
 
-def scan_while(
+def scan_while[State, Output](
     step: Callable[[Node, State], tuple[State, Output]], state: State, limit: Operand, turns: int
 ) -> tuple[State, Output]:
     """`scan` for as long as the state's first leaf is true. A chain's later rows are undefined."""
@@ -126,7 +124,7 @@ def scan_while(
     return _loop(step, state, most, int(most.value) if most.is_constant else 0, masked=True, turns=turns)
 
 
-def when(condition: Node, step: Callable[[State], State], state: State) -> State:
+def when[State](condition: Node, step: Callable[[State], State], state: State) -> State:
     """`step(state)` where the condition holds, else the state. Skipped if no chain needs it."""
 
     def once(counter: Node, old: tuple[Node, State]) -> tuple[tuple[Node, State], None]:
@@ -135,7 +133,7 @@ def when(condition: Node, step: Callable[[State], State], state: State) -> State
     return _loop(once, (condition, state), as_node(1), 0, masked=True)[0][1]
 
 
-def _loop(
+def _loop[State](
     step: Callable[[Node, Any], tuple[Any, Any]],
     state: State,
     limit: Node,

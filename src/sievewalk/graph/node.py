@@ -1,22 +1,20 @@
 """The node type. Equal expressions are one object, so identity finds common subexpressions."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sievewalk import forks
 
-Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
-Operand: TypeAlias = "Node | ArrayLike"
+type Array = NDArray[Any]
+type Shape = tuple[int, ...]
+type Operand = "Node | ArrayLike"
 
 # Larger data are referred to where they lie, so that a big data set is not held twice.
 COPY_LIMIT_BYTES = 2**23

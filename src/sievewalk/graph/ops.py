@@ -40,7 +40,7 @@ def apply(op: str, *operands: Operand, detail: str | None = None) -> Node:
     nodes = [as_node(operand) for operand in operands]
     shape = common_shape(*[node.shape for node in nodes])
     *takes, gives = _dtypes(op, *[node.dtype for node in nodes])
-    args = tuple(map(cast, map(compact, nodes), takes))
+    args = tuple(map(cast, map(compact, nodes), takes, strict=True))
     simpler = _simplified(op, args)
     if simpler is None:
         core = common_shape(*[arg.shape for arg in args]) if shape else shape

@@ -5,16 +5,14 @@ The generator is Chris Doty-Humphrey's SFC64 (from PractRand), bit for bit as `n
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from sievewalk.graph import arrays, loops, ops
-from sievewalk.graph.loops import Output, State
 from sievewalk.graph.node import Array, Node, Operand, Shape
 
-Words: TypeAlias = tuple[Node, ...]
-Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
+type Words = tuple[Node, ...]
+type Seed = int | np.random.SeedSequence | np.random.Generator | None
 _MOST_UNROLLED = 4
 _BITS_OF_ONE = 0x3FF << 52
 
@@ -93,7 +91,7 @@ class Stream:
         cosine, sine = _point_on_circle(self.uniform(pairs))
         return arrays.reshape(arrays.flatten([radius * cosine, radius * sine])[:count], shape)
 
-    def scan(
+    def scan[Output, State](
         self, step: Callable[[Node, State], tuple[State, Output]], state: State, length: int
     ) -> tuple[State, Output]:
         """`loops.scan` for a step that draws from this stream."""
@@ -106,12 +104,12 @@ class Stream:
         (self.words, state), outputs = loops.scan(threaded, (self.words, state), length)
         return state, outputs
 
-    def repeat(self, step: Callable[[Node, State], State], state: State, times: Operand) -> State:
+    def repeat[State](self, step: Callable[[Node, State], State], state: State, times: Operand) -> State:
         """`loops.repeat` for a step that draws from this stream."""
         self.words, state = loops.repeat(self._threaded(step), (self.words, state), times)
         return state
 
-    def repeat_while(
+    def repeat_while[State](
         self,
         proceed: Callable[[State], Node],
         step: Callable[[Node, State], State],
@@ -123,7 +121,7 @@ class Stream:
         self.words, state = loops.repeat_while(lambda old: proceed(old[1]), self._threaded(step), both, limit)
         return state
 
-    def _threaded(
+    def _threaded[State](
         self, step: Callable[[Node, State], State]
     ) -> Callable[[Node, tuple[Words, State]], tuple[Words, State]]:
         def threaded(counter: Node, old: tuple[Words, State]) -> tuple[Words, State]:

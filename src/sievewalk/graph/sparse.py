@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from sievewalk.graph.node import Node, intern
 
-
 PANEL = 4
 
 

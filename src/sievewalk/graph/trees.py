@@ -1,9 +1,7 @@
 """Nested tuples, lists and dicts, taken apart into their leaves and put together again."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
-
-Tree = TypeVar("Tree")
+from typing import Any
 
 
 def leaves(tree: Any, like: Any = ...) -> list[Any]:
@@ -19,7 +17,7 @@ def leaves(tree: Any, like: Any = ...) -> list[Any]:
     return [leaf for key in keys for leaf in leaves(tree[key], like[key])]
 
 
-def refill(like: Tree, new_leaves: Iterable[Any]) -> Tree:
+def refill[Tree](like: Tree, new_leaves: Iterable[Any]) -> Tree:
     """A tree nested as `like`, with other leaves."""
     filled: Tree = _refill(like, iter(new_leaves))
     return filled

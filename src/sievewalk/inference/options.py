@@ -41,7 +41,7 @@ class Options:
     @staticmethod
     def checked(
         model: Model, steps: Sequence[Step] | None, *, ess: float = DEFAULT_ESS, **given: Any
-    ) -> "Options":
+    ) -> Options:
         """The other options of `sample` are None by default."""
         if unknown := given.keys() - {"rng", *Options.__annotations__}:
             raise TypeError(f"sample has no option {min(unknown)}")
@@ -123,7 +123,7 @@ def _kept(keep: Sequence[str] | None, model: Model) -> list[str]:
 def _seed(rng: Seed) -> np.random.SeedSequence:
     try:
         return seed_sequence(rng)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(
             f"rng must be an integer from 0 up, a SeedSequence, a Generator or None, not {rng!r}."
         ) from None

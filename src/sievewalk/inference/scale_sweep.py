@@ -32,7 +32,7 @@ class ScaleSweep:
     Efficiency is 1 / mean(sqrt(f)) over the parameters, for `num_eff`'s f, and is averaged over the chains.
     """
 
-    table: "pd.DataFrame"
+    table: pd.DataFrame
 
     @property
     def best(self) -> float:
@@ -55,7 +55,7 @@ class ScaleSweep:
         verdict = f"Best scale: {self.best:.3g}" if self.table["mixed"].any() else self._failure
         return f"{self.table.to_string(index=False, float_format='{:.3g}'.format)}\n{verdict}"
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Efficiency and acceptance against scale. Hollow points mark chains that did not mix."""
         from sievewalk.results.figure import BLUE, VERMILION, NotebookFigure
 

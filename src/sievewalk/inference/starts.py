@@ -1,7 +1,6 @@
 """Where climbs begin: at the user's `init`, and at many scales."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,7 @@ from sievewalk.supports import Box, Integer, Interval, Ordered, Support
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Target
 
-Init: TypeAlias = Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | None
+type Init = Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | None
 
 
 def given_points(target: Target, supports: Mapping[str, Support], init: Init, chains: int) -> Array:
@@ -28,7 +27,7 @@ def given_points(target: Target, supports: Mapping[str, Support], init: Init, ch
             support, narrowed = supports[name], target.supports[name]
             try:
                 array = np.broadcast_to(np.asarray(value, float), support.shape)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise ModelError(
                     f"init for {name} must be numbers of shape {support.shape}, not {value!r}."
                 ) from None

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 SCALAR_TYPES: dict[type, str] = {float: "double", int: "i64", bool: "i1", bytes: "ptr"}
 # LLVM selects and orders a basic block's instructions in quadratic time, so longer ones are cut.
@@ -40,7 +40,7 @@ class Value(NamedTuple):
         return not self.text.startswith("%")
 
 
-Position: TypeAlias = int | Value
+type Position = int | Value
 
 
 class Function:
@@ -203,7 +203,7 @@ class Function:
         instruction = f"getelementptr {element}, ptr {pointer.text}, {self.typed(steps)}"
         return self.pure(instruction, bytes, steps.uniform, pointer, steps, *within)
 
-    def cell(self, dtype: type, uniform: bool = False) -> "Cell":
+    def cell(self, dtype: type, uniform: bool = False) -> Cell:
         name = f"%c{next(self._numbers)}"
         self._cells.append(f"{name} = alloca {self.type_name(dtype, uniform)}")
         return Cell(self, name, dtype, uniform)

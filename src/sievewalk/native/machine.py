@@ -24,7 +24,7 @@ class Source(NamedTuple):
 
     name: str
     text: str
-    routines: "tuple[Source, ...]"
+    routines: tuple[Source, ...]
     mostly_loops: bool
 
 

@@ -31,7 +31,7 @@ class CallbackSite:
 class _Constant:
     """Single floats are loaded in `block`, so that the text serves other data. With no block they are literals."""
 
-    module: "Module"
+    module: Module
     node: Node
     block: CodeBlock | None
     form: tuple[int, list[int]] | None

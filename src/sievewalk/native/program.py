@@ -42,7 +42,7 @@ class Program:
         # No line needs more of the stack than one copy of each of its three operands and its result.
         self.most_frame_bytes = source.text.count("\n") * 4 * 8 * max(lanes, 2)
 
-    def frame(self, count: int) -> "Frame":
+    def frame(self, count: int) -> Frame:
         return Frame(self, count)
 
     def __call__(self, *batches: ArrayLike) -> list[Array]:

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,8 +87,8 @@ class Stage:
 
 
 # How a use indexes one axis: what the position depends on, and how often it is computed afresh.
-_Term: TypeAlias = tuple[Hashable, int]
-_Use: TypeAlias = tuple[_Term, ...]
+type _Term = tuple[Hashable, int]
+type _Use = tuple[_Term, ...]
 _UNROLLED: _Term = (None, 1)
 
 

@@ -1,7 +1,5 @@
 """The instructions for one entry of a node, or one row of a pass. Emitters of whole arrays build on these."""
 
-from __future__ import annotations
-
 import abc
 import functools
 import itertools

@@ -8,11 +8,9 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from sievewalk import forks
 
-Result = TypeVar("Result")
 LARGEST_DIRECT_FRAME = 2**17  # in bytes: anything larger is not run on the caller's stack
 _SPARE_MEGABYTES = 8  # for Python, and the routines that are called
 _MOST_MEGABYTES = 255 if os.name == "nt" else 2**20  # that Python will give a thread
@@ -33,7 +31,7 @@ def _thread(frame_bytes: int) -> ThreadPoolExecutor:
     return pool
 
 
-def run_once(task: Callable[[], Result], frame_bytes: int = 0) -> Result:
+def run_once[Result](task: Callable[[], Result], frame_bytes: int = 0) -> Result:
     """On a thread of its own. The wait can be interrupted, though the task cannot."""
     pool = _thread(frame_bytes)
     finished = pool.submit(task)

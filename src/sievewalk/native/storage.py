@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from sievewalk.native.assembly import Cell, CodeBlock, Function, Position, Value
 
 Index = Sequence[Position]
 CACHE_LINE_ENTRIES = 8
-Entry = TypeVar("Entry")
 
 
-def replaced(entries: Sequence[Entry], axis: int, new: Entry) -> tuple[Entry, ...]:
+def replaced[Entry](entries: Sequence[Entry], axis: int, new: Entry) -> tuple[Entry, ...]:
     return (*entries[:axis], new, *entries[axis + 1 :])
 
 
@@ -128,7 +127,7 @@ class Buffer:
         every_lane = f"{function.type_name(bool)} splat (i1 true)"
         block.lines.append(f"call void @{name}({entry}, {function.typed(address)}, i32 8, {every_lane})")
 
-    def settled(self, block: CodeBlock) -> "Buffer":
+    def settled(self, block: CodeBlock) -> Buffer:
         return Buffer(self.function, self.shape, self.dtype, self.pointer, block)
 
 

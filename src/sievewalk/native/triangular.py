@@ -7,7 +7,6 @@ loads. Each entry's sum keeps its order, so results do not depend on the size of
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from sievewalk.graph import Node
 from sievewalk.native.assembly import CodeBlock, Function, Position, Value
@@ -16,7 +15,7 @@ from sievewalk.native.storage import Buffer, Storage
 
 _PANEL, _SMALLEST_IN_PANELS = 4, 16
 # Reads the factor that belongs to one row or column and one term of the sum.
-_Factor: TypeAlias = Callable[[CodeBlock, Position, Position], Value]
+type _Factor = Callable[[CodeBlock, Position, Position], Value]
 
 
 def span(

@@ -5,7 +5,6 @@ For a factor G, the matrix is G G'.
 """
 
 from abc import ABC, abstractmethod
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from sievewalk.graph import Node, arrays, constant, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.graph.passes.derivatives import gradient, pull_back
 
-Vector: TypeAlias = list[Node]
-Matrix: TypeAlias = list[list[Node]]
+type Vector = list[Node]
+type Matrix = list[list[Node]]
 WIDEST_UNROLLED = 8
 
 

@@ -41,7 +41,7 @@ class Ellipsoid:
             moved @ self.inverse.transpose(0, 2, 1) if self.is_dense else moved * self.inverse[:, None]
         )
 
-    def refit(self, draws: Array, weights: Array | None = None) -> "Ellipsoid":
+    def refit(self, draws: Array, weights: Array | None = None) -> Ellipsoid:
         """Move towards the moments of the draws, (draw, unit, k), as far as their noise justifies.
 
         The noise is the disagreement among four runs of the draws, and the shrinkage is that of Schäfer

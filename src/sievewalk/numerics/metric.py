@@ -24,11 +24,11 @@ class Metric:
     variances: Array
 
     @staticmethod
-    def diagonal(scales: Array) -> "Metric":
+    def diagonal(scales: Array) -> Metric:
         return Metric(scales, np.zeros((len(scales), 0, scales.shape[1])), np.ones((len(scales), 0)))
 
     @staticmethod
-    def from_factor(factor: Array, gradient_work: float) -> "Metric":
+    def from_factor(factor: Array, gradient_work: float) -> Metric:
         """Of a normal with this Cholesky factor, or with these standard deviations."""
         if factor.ndim == 2:
             return Metric.diagonal(factor)

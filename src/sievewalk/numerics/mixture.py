@@ -34,7 +34,7 @@ class Mixture:
     defensive_share: float
 
     @staticmethod
-    def at_modes(shapes: list[Ellipsoid], masses: Array, *, tamed: bool) -> "Mixture":
+    def at_modes(shapes: list[Ellipsoid], masses: Array, *, tamed: bool) -> Mixture:
         """A `tamed` one spares a kernel in Python the wildest points, where solvers stall.
 
         Its defensive part is a t that is nearer the bulk, and so can have a far larger share at little cost.
@@ -42,7 +42,7 @@ class Mixture:
         defence = (4.0, 0.25) if tamed else (1.0, 0.08)
         return Mixture(shapes, masses, 10.0 + 2 * shapes[0].centre.size, len(shapes), *defence)
 
-    def trusted(self) -> "Mixture":
+    def trusted(self) -> Mixture:
         """With fewer Cauchy draws, for a fit that has proved good."""
         return replace(self, defensive_share=0.03) if self.defensive_degrees == 1 else self
 
@@ -93,7 +93,7 @@ class Mixture:
             draws[chosen == number] = each.centre + (own @ factor.T if each.is_dense else own * factor)
         return np.asarray(draws[:, None])
 
-    def refit(self, draws: Array, most: int) -> "Mixture":
+    def refit(self, draws: Array, most: int) -> Mixture:
         """With up to `most` components, as far as the distinct draws can support them."""
         distinct, width = 1 + int((draws[1:, 0, 0] != draws[:-1, 0, 0]).sum()), self.width
         if distinct < 4 * width:
@@ -101,7 +101,7 @@ class Mixture:
         draws = draws[:: 1 + len(draws) // max(4096, 20 * width**2)]
         return self._improved(draws, 2)._grown(draws, min(most, distinct // (20 + 6 * width + width**2)))
 
-    def widened(self, draws: Array, log_target: Array, weights: Array) -> "Mixture":
+    def widened(self, draws: Array, log_target: Array, weights: Array) -> Mixture:
         """With the tails and size that give the target's own draws the least mean square weight.
 
         The likeliest fit serves the bulk, but a chain sticks wherever the tails are too light.
@@ -123,7 +123,7 @@ class Mixture:
     def _score(self, draws: Array) -> float:
         return float(self.log_density(draws).mean())
 
-    def _improved(self, draws: Array, rounds: int = 1) -> "Mixture":
+    def _improved(self, draws: Array, rounds: int = 1) -> Mixture:
         distances, logs = self._measure(draws)
         shares = np.exp(logs - np.logaddexp.reduce(logs))
         # Tails stay heavier than they seem: the more so with few draws, and for components that overlap. Those are
@@ -140,7 +140,7 @@ class Mixture:
         new = replace(self, components=components, masses=shares.sum(axis=1), degrees=degrees)
         return new._improved(draws, rounds - 1) if rounds > 1 else new
 
-    def _grown(self, draws: Array, most: int) -> "Mixture":
+    def _grown(self, draws: Array, most: int) -> Mixture:
         """With up to `most` components, so long as more of them predict a third of the draws better."""
         if most <= len(self.components):
             return self
@@ -153,7 +153,7 @@ class Mixture:
                 best, score = latest, found
         return best
 
-    def _split(self, draws: Array) -> "Mixture":
+    def _split(self, draws: Array) -> Mixture:
         """Add a component over the draws that the heaviest one explains worst: those far out along its skew."""
         logs = self._measure(draws)[1]
         shares = np.exp(logs - np.logaddexp.reduce(logs))

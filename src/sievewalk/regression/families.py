@@ -97,7 +97,7 @@ class Tobit(Normal):
             low, high = limits
             self.low = float(-np.inf if low is None else low)
             self.high = float(np.inf if high is None else high)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             self.low = self.high = np.nan
         if not self.low < self.high:
             raise ModelError(

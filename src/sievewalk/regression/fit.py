@@ -14,7 +14,7 @@ class RegressionFit(Fit):
     """A `Fit` whose names are the formula's terms."""
 
     # With the user's own functions, which the recipe of a loaded fit lacks.
-    formula: "Formula | None" = None
+    formula: Formula | None = None
 
     @property
     def subject(self) -> str:

@@ -114,7 +114,7 @@ class Formula:
         return {"text": self.text, "lost": functions.not_portable(self.functions) + sorted(lost), **packed}
 
     @classmethod
-    def restore(cls, record: Mapping[str, Any]) -> "Formula":
+    def restore(cls, record: Mapping[str, Any]) -> Formula:
         if not (lost := record["lost"]):
             formula = cls(record["text"], functions.unpack(record["constants"].items()))
             formula.memory = functions.unpack(record["memory"].items())

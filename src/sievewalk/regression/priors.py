@@ -81,7 +81,7 @@ def _from_scipy(name: str, distribution: Any) -> Prior:
         usable = (
             not callable(distribution) and hasattr(distribution, "logpdf") and low.ndim == 0 and low < high
         )
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         usable = False
     if not usable:
         raise ModelError(

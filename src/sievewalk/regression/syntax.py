@@ -26,7 +26,7 @@ class Node(NamedTuple):
 
     kind: str
     name: str
-    children: tuple["Node", ...] = ()
+    children: tuple[Node, ...] = ()
     value: Any = None
 
 

@@ -25,7 +25,7 @@ def takes(
     offered = [*own, *others]
     try:
         parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(
             f"{title} needs a function whose arguments are named after parameters, not {function!r}."
         ) from None

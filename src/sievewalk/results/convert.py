@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 FORBIDDEN = re.compile(r"[/\x00-\x1f\x7f]|^\W|\s$|^$")
 
 
-def to_frame(draws: Draws, labels: Labels) -> "pd.DataFrame":
+def to_frame(draws: Draws, labels: Labels) -> pd.DataFrame:
     import pandas as pd
 
     chains, length = next(iter(draws.values())).shape[:2]
@@ -27,7 +27,7 @@ def to_frame(draws: Draws, labels: Labels) -> "pd.DataFrame":
     return pd.concat(tables, axis=1)
 
 
-def to_dataset(draws: Draws, labels: Labels) -> "xr.Dataset":
+def to_dataset(draws: Draws, labels: Labels) -> xr.Dataset:
     """One group of ArviZ's layout. Variables keep their order, and their names where netCDF allows."""
     from importlib.metadata import version
 

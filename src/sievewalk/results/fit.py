@@ -121,13 +121,13 @@ class Fit:
     def converged(self) -> bool:
         return self.verdict.converged
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """A DataFrame with a row for each entry. `q2.5` and `q97.5` bound the 95% interval."""
         from sievewalk.results.summary import summarise
 
         return summarise(self.draws, self.labels, self.independent)
 
-    def derive(self, /, *, rng: Seed = None, **functions: Function) -> "Fit":
+    def derive(self, /, *, rng: Seed = None, **functions: Function) -> Fit:
         """A new Fit that also holds each function's value at every draw, and keeps this one's verdict.
 
         A function names the parameters that it needs, earlier derived ones included. If it takes `rng`,
@@ -143,7 +143,7 @@ class Fit:
 
     def plot(
         self, kind: str = "overview", truth: Truth | None = None, *, names: str | Sequence[str] | None = None
-    ) -> "Figure":
+    ) -> Figure:
         """Kinds: overview, trace, running_mean, density, autocorr and pair.
 
         `truth` maps names to values to mark, and `names` says what to show. Both take parameters
@@ -178,11 +178,11 @@ class Fit:
         }
         netcdf.write(path, self.draws, self.labels, description)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A column for each row of the summary, indexed by chain and draw."""
         return convert.to_frame(self.draws, self.labels)
 
-    def to_arviz(self, log_likelihood: Function | None = None) -> "xr.DataTree":
+    def to_arviz(self, log_likelihood: Function | None = None) -> xr.DataTree:
         """ArviZ's layout. For LOO, give a function from one draw to each observation's log-likelihood."""
         import xarray as xr
 
@@ -214,7 +214,7 @@ class Fit:
 def generator_from(rng: Seed) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(f"rng must be a seed, a Generator or None, not {rng!r}.") from None
 
 

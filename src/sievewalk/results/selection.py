@@ -49,7 +49,7 @@ def list_entries(
         shape = shape or (len(entries),) * (len(entries) > 1)
         try:
             numbers = np.broadcast_to(np.asarray(value, dtype=float), shape)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(
                 f"The truth for {name} must be numbers of shape {shape}, not {value!r}."
             ) from None

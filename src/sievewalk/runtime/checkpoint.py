@@ -30,7 +30,7 @@ from sievewalk.target.summed import Summed, TruncationError, UnsuitedSumError
 from sievewalk.target.survey import Survey
 
 _SECONDS_BETWEEN_SYNCS = 1.0
-_open: "weakref.WeakSet[Checkpoint]" = weakref.WeakSet()
+_open: weakref.WeakSet[Checkpoint] = weakref.WeakSet()
 
 
 class Checkpoint:
@@ -117,7 +117,7 @@ class Checkpoint:
         record.pop("summed", None)
         try:
             heights, found = record.pop("heights"), Survey.from_record(**record)
-        except (KeyError, TypeError):  # another release's survey
+        except KeyError, TypeError:  # another release's survey
             raise self._refusal("search for modes") from None
         if not np.array_equal(heights, fingerprint.heights(evaluator, found.starts), equal_nan=True):
             raise self._refusal("kernel or data")

@@ -104,7 +104,7 @@ class Evaluator:
         )
 
     @functools.cached_property
-    def whole(self) -> "Evaluator":
+    def whole(self) -> Evaluator:
         """Of the target with no integers summed out."""
         target = self.target
         return Evaluator(target.whole, self.workers, self.monitor) if isinstance(target, Summed) else self

@@ -10,13 +10,12 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from sievewalk.callback import OutOfTimeError, overdue_threads
 
 __all__ = ["Monitor", "OutOfTimeError"]
 
-Result = TypeVar("Result")
 _SECONDS_BEFORE_BAR, _SECONDS_BETWEEN_LOOKS = 2.0, 0.1
 # Past the limit, sweeps that are under way get this long to end, and so to be kept.
 GRACE_SECONDS = 1.0
@@ -66,7 +65,7 @@ class Monitor:
     def restore_limit(self) -> None:
         self._max_time = self._limit
 
-    def wait(
+    def wait[Result](
         self, tasks: Collection[futures.Future[Result]], patience: float = float("inf")
     ) -> list[futures.Future[Result]]:
         """Those that are done, as soon as any is or patience runs out. The time limit holds meanwhile."""
@@ -76,7 +75,7 @@ class Monitor:
                 self.tick()
         return done
 
-    def within_limit(self, task: Callable[[], Result]) -> Result:
+    def within_limit[Result](self, task: Callable[[], Result]) -> Result:
         """Run a task that calls the user's Python, and break into it if it outstays the time limit."""
         if (limit := self._max_time) is None:
             return task()
@@ -118,7 +117,7 @@ class _Alarm:
         if callable(self._usual):
             self._usual(number, frame)
 
-    def run(self, task: Callable[[], Result]) -> Result:
+    def run[Result](self, task: Callable[[], Result]) -> Result:
         try:
             self._running = True
             return task()
@@ -159,7 +158,7 @@ class _Deputy:
         except BaseException:  # an interruption that came as the task ended
             pass
 
-    def run(self, task: Callable[[], Result]) -> Result:
+    def run[Result](self, task: Callable[[], Result]) -> Result:
         outcome: futures.Future[Result] = futures.Future()
         self._latest = outcome
         self._tasks.put((task, outcome))

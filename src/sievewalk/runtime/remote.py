@@ -54,7 +54,7 @@ class _Reply:
 class _Task:
     """A callable with no arguments, so that Dask does not look inside it."""
 
-    def __init__(self, job: "Job", segment: Segment, enclosed: set[str]) -> None:
+    def __init__(self, job: Job, segment: Segment, enclosed: set[str]) -> None:
         self.name, self.keys, self.lanes, self.release = job.name, job.keys, job.lanes, release()
         empty = {number: each[:, :0] for number, each in segment.records.items()}
         self.segment = dataclasses.replace(segment, records=empty)

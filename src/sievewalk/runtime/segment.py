@@ -27,7 +27,7 @@ class Segment:
     def sweeps(self) -> int:
         return self.rows * self.thin
 
-    def of(self, chains: slice) -> "Segment":
+    def of(self, chains: slice) -> Segment:
         records = {number: each[chains] for number, each in self.records.items()}
         return dataclasses.replace(self, state=self.state[chains], words=self.words[chains], records=records)
 

@@ -85,7 +85,7 @@ class Sweep:
             *records.values(),
         ]
 
-    def _sweep(self, number: Node, state: "_State") -> "_State":
+    def _sweep(self, number: Node, state: _State) -> _State:
         position, rest, words = state
         chain, count = Chain(self.target, position, Stream(words), number), len(self.parts)
         chain.remember(self.parts, rest[:count])
@@ -99,7 +99,7 @@ class Sweep:
         totals = [total + statistic for total, statistic in zip(rest[count + 1 :], statistics, strict=True)]
         return chain.position, [*chain.recall(self.parts), chain.nan_count, *totals], chain.stream.words
 
-    def _with_integers(self, state: "_State", keep: Sequence[str]) -> tuple["_State", dict[str, Node]]:
+    def _with_integers(self, state: _State, keep: Sequence[str]) -> tuple[_State, dict[str, Node]]:
         (position, rest, words), target = state, self.target
         assert isinstance(target, Summed)
         names = [name for name in keep if name in target.summed]

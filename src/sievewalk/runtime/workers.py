@@ -3,12 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from sievewalk.native import machine
 from sievewalk.runtime.monitor import Monitor
 
-Result = TypeVar("Result")
 # Handing work to another thread costs about as much as this many multiplications.
 _LEAST_SHARED_WORK = 1e6
 # Beyond this the calling thread only waits, since native code cannot answer Ctrl-C.
@@ -37,7 +35,7 @@ class Workers:
     def is_worth_sharing(self, work: float) -> bool:
         return work >= _LEAST_SHARED_WORK
 
-    def run(self, tasks: Sequence[Callable[[], Result]], work: float) -> list[Result]:
+    def run[Result](self, tasks: Sequence[Callable[[], Result]], work: float) -> list[Result]:
         if self._calls_python:
             return [self._monitor.within_limit(task) for task in tasks]
         if not self.is_worth_sharing(work) or (len(tasks) == 1 and work < _MOST_UNWATCHED_WORK):

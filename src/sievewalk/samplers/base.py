@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TypeAlias
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, Node
 from sievewalk.samplers.chain import Chain
 from sievewalk.target.block import Block
 
-Nodes: TypeAlias = Mapping[str, Node]
-Tuning: TypeAlias = Mapping[str, Array]  # arrays with one row a unit, shared by all chains
-Info: TypeAlias = Mapping[str, Array]  # for each unit, the mean of each statistic over so many "trials"
+type Nodes = Mapping[str, Node]
+type Tuning = Mapping[str, Array]  # arrays with one row a unit, shared by all chains
+type Info = Mapping[str, Array]  # for each unit, the mean of each statistic over so many "trials"
 # Drawing a coordinate's variate and accepting it, counted in multiplications.
 WORK_OF_A_COORDINATE = 80
 

@@ -8,7 +8,6 @@ import functools
 import itertools
 
 from sievewalk.graph import Node, ops
-from sievewalk.graph.loops import State
 from sievewalk.graph.trees import leaves, refill
 from sievewalk.numerics.algebra import Vector
 from sievewalk.samplers.base import Nodes
@@ -67,7 +66,7 @@ def _relative(logs: list[Node], least: float) -> list[Node]:
     return [ops.exp(each - top) + least for each in logs]
 
 
-def _pick(uniform: Node, weights: list[Node], options: list[State]) -> State:
+def _pick[State](uniform: Node, weights: list[Node], options: list[State]) -> State:
     """For each unit, one of the options, which are alike in form."""
     *running, total = itertools.accumulate(weights)
     chosen = options[0]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sievewalk.graph import Node, Operand, arrays, constant, loops, ops
-from sievewalk.graph.loops import Output, State
 from sievewalk.graph.random import Stream
 from sievewalk.target.block import Block
 from sievewalk.target.target import Position, Target
@@ -51,7 +50,7 @@ class Chain:
         self.nan_count = self.nan_count + arrays.total(ops.cast(ops.isnan(found), float))
         return ops.where(ops.isnan(found), -math.inf, found)
 
-    def repeat(
+    def repeat[State](
         self,
         step: Callable[[Node, State], State],
         state: State,
@@ -96,7 +95,7 @@ class Chain:
         self.remember(block.parts, [ops.where(taken, *pair) for pair in zip(parts, old, strict=True)])
         return accepted
 
-    def scan(
+    def scan[Output](
         self, step: Callable[[Node], Output], length: int, names: Sequence[str], parts: Sequence[Node]
     ) -> Output:
         """Run `step(turn)` in a loop that changes only these parameters, and keeps these densities up to date."""

@@ -62,7 +62,7 @@ class Role:
             return ops.where(failed, np.nan, value)
         try:
             return np.asarray(part).astype(float, casting="same_kind")
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(f"{self.title} must give {name} as real numbers, not {part!r:.60}.") from None
 
 

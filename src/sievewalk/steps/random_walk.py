@@ -113,7 +113,7 @@ def _checked_factor(covariance: str | ArrayLike) -> Array:
                 abs(matrix - matrix.T) <= 1e-6 * np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
             ).all():
                 return factor
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ModelError(
         f"covariance must be one of {_COVARIANCES} or a symmetric positive definite matrix, not {covariance!r}."

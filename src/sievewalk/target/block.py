@@ -38,7 +38,7 @@ class Block:
         self._slots[numbers] = np.arange(numbers.size).reshape(numbers.shape)
         self._turn: Node | None = None
 
-    def unit(self, turn: Node) -> "Block":
+    def unit(self, turn: Node) -> Block:
         """A sequential block, at the unit whose turn it is."""
         block = copy.copy(self)
         block._turn = turn

@@ -121,7 +121,7 @@ class Coefficients:
         """The approximation is in free coordinates."""
         return 0.0
 
-    def off_only(self) -> "Coefficients":
+    def off_only(self) -> Coefficients:
         """The same with no factorisation: coefficients that are off follow their priors, and the others stay."""
         cheap, off = copy.copy(self), self._is_off()
         slope, bend = substitute([self.own_slope, self.diagonal], {self.values: self.start})

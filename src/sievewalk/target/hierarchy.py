@@ -77,7 +77,7 @@ class Hierarchy:
         )
 
     @cached_property
-    def field(self) -> "Hierarchy | None":
+    def field(self) -> Hierarchy | None:
         """The same with one level: all the latent coordinates, and the means and coefficients that they are added to.
 
         There is none if they are independent units, which do better as they are, or if its factor is too dear.
@@ -103,7 +103,7 @@ class Hierarchy:
         whole.levels, whole.top = [Level([Block(target, field[None])])], np.setdiff1d(self.numbers, field)
         try:
             return whole if whole.levels[0].normals[0].work < _DEAREST_FIELD * target.work else None
-        except (NotDifferentiableError, TooDenseError):
+        except NotDifferentiableError, TooDenseError:
             return None
 
     def _lowest_level(self, numbers: Array) -> Level | None:

@@ -61,7 +61,7 @@ class Survey:
         return Mixture.at_modes(shapes, np.exp(masses - masses.max()), tamed=tamed)
 
     @staticmethod
-    def from_record(modes: list[Any], approximation: Any, **others: Any) -> "Survey":
+    def from_record(modes: list[Any], approximation: Any, **others: Any) -> Survey:
         """The inverse of `dataclasses.asdict`."""
         if approximation:
             shapes = [Ellipsoid(**each) for each in approximation["components"]]

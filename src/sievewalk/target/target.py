@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from sievewalk.kernel import Kernel
 from sievewalk.supports import Support
 from sievewalk.target.origin import CONSTRAINT, FORMULA, JACOBIAN, Origin, origins
 
-Position: TypeAlias = Mapping[str, Node]  # each parameter's free coordinates
+type Position = Mapping[str, Node]  # each parameter's free coordinates
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +30,7 @@ class Factor:
     entries: Node
     total: Node
     origin: Origin
-    parts: tuple["Factor", ...] = ()  # those that it stands for, if it is their sum over some integers
+    parts: tuple[Factor, ...] = ()  # those that it stands for, if it is their sum over some integers
 
     @property
     def is_constraint(self) -> bool:

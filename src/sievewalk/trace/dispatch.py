@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.trace import ranges, traced, ufuncs
-from sievewalk.trace.registry import ALWAYS, OPERAND_RULES, RULES, Function, rule
+from sievewalk.trace.registry import ALWAYS, OPERAND_RULES, RULES, rule
 from sievewalk.trace.session import count_operation, current_session, guarded, is_tried, refuse
 from sievewalk.trace.stand_in import StandIn
 
@@ -20,7 +20,7 @@ _PLAIN = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 
-def node_rule(*names: str) -> Callable[[Function], Function]:
+def node_rule[Function: Callable[..., Any]](*names: str) -> Callable[[Function], Function]:
     """Register a function on nodes likewise. Its annotations matter: see `on_nodes`."""
 
     def register(function: Function) -> Function:

@@ -73,7 +73,10 @@ class Foreign(StandIn):
             each in ("raise", "error") for each in (*args, *kwargs.values()) if isinstance(each, str)
         ):
             refuse("compiled code cannot turn floating-point warnings into exceptions")
-        if package_of(self.value) in ("logging", "warnings", "_warnings") and name != "catch_warnings":
+        if (
+            package_of(self.value) in ("logging", "warnings", "_warnings", "_py_warnings")
+            and name != "catch_warnings"
+        ):
             return Foreign(self.value(*args)) if name == "getLogger" else None
         if name == "catch_warnings":
             return contextlib.nullcontext([])

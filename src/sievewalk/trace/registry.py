@@ -1,9 +1,7 @@
 """The tables through which a stand-in finds the meaning of an operation, without importing what defines it."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 # Rules by the function's public name. Those of `ALWAYS` apply to fixed arguments too, since they write to
 # them, return views of them, or call a function that may use the parameters. Operations that have no
@@ -15,7 +13,7 @@ ALWAYS: set[str] = set()
 OPERAND_RULES: list[Callable[..., Any]] = []
 
 
-def rule(*names: str, always: bool = False) -> Callable[[Function], Function]:
+def rule[Function: Callable[..., Any]](*names: str, always: bool = False) -> Callable[[Function], Function]:
     """Register a function on traced values as the meaning of these library functions."""
 
     def register(function: Function) -> Function:
@@ -26,6 +24,6 @@ def rule(*names: str, always: bool = False) -> Callable[[Function], Function]:
     return register
 
 
-def operand_rule(function: Function) -> Function:
+def operand_rule[Function: Callable[..., Any]](function: Function) -> Function:
     OPERAND_RULES.append(function)
     return function

@@ -44,7 +44,7 @@ class Selection(StandIn):
     def shape(self) -> tuple[Any]:
         return (self.size,)
 
-    def alongside(self, function: Callable[..., Any], operands: Sequence[Any]) -> "Selection":
+    def alongside(self, function: Callable[..., Any], operands: Sequence[Any]) -> Selection:
         """Apply an elementwise function to scalars and to selections by the same mask."""
 
         def whole(operand: Any) -> Any:

@@ -8,14 +8,12 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import NamedTuple, NoReturn, ParamSpec, TypeVar
+from typing import NamedTuple, NoReturn
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Node, constant, ops
 from sievewalk.graph.rewrite import substitute
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 Range = tuple[float, float]
 NO_FAULT = constant(False)
 
@@ -115,7 +113,7 @@ def refuse(cause: str, *, where: str | None = None, repeatable: bool = True) -> 
     raise error
 
 
-def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def guarded[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make a stand-in's errors refusals, since the real thing might not have raised them."""
 
     @functools.wraps(function)

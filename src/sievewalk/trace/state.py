@@ -85,7 +85,7 @@ class State:
         def changes() -> Iterator[Change]:
             if len(items) != len(initial):
                 refuse_state(f"what is added to a {type(items).__name__}")
-            elif isinstance(items, list) and any(map(operator.is_not, items, initial)):
+            elif isinstance(items, list) and any(map(operator.is_not, items, initial, strict=True)):
                 for position, (now, first) in enumerate(zip(items, initial, strict=True)):
                     if now is not first:
                         yield f"entry {position} of a list", first, partial(items.__setitem__, position)

@@ -136,7 +136,7 @@ class _Whole(_Methods):
 class _Family(_Methods):
     """Such as `stats.norm`."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "_Frozen":
+    def __call__(self, *args: Any, **kwargs: Any) -> _Frozen:
         return _Frozen(self._real, args, kwargs)
 
     def on_nodes(self) -> Distribution | None:

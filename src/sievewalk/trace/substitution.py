@@ -65,7 +65,7 @@ def _is_plain_class(kind: type) -> bool:
 class _Globals(Namespace):
     """Substitutes each global when it is first read."""
 
-    def __init__(self, real: dict[str, Any], substitution: "Substitution") -> None:
+    def __init__(self, real: dict[str, Any], substitution: Substitution) -> None:
         super().__init__(
             {name: real[name] for name in ("__name__", "__package__", "__spec__") if name in real}
         )
@@ -81,7 +81,7 @@ class _Globals(Namespace):
 
 
 class _Module:
-    def __init__(self, real: ModuleType, substitution: "Substitution") -> None:
+    def __init__(self, real: ModuleType, substitution: Substitution) -> None:
         vars(self).update(_Module__real=real, _Module__substitution=substitution)
 
     def __getattr__(self, name: str) -> Any:

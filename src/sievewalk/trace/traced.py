@@ -1,7 +1,5 @@
 """The stand-in for a NumPy array or scalar, and the conversions between it and nodes."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math

@@ -28,7 +28,7 @@ class Reach(NamedTuple):
         )
         return np.extract(found != NONE, found)
 
-    def widened(self) -> "Reach":
+    def widened(self) -> Reach:
         """The reach of something that mixes all the entries."""
         if not self.local:
             return self

@@ -34,14 +34,14 @@ class Form:
     columns: list[Columns]
 
     @staticmethod
-    def of(design: Array, features: Node) -> "Form":
+    def of(design: Array, features: Node) -> Form:
         return Form(UNIT, np.zeros(()), [Columns(np.ones(()), design, features)])
 
-    def times(self, data: Array) -> "Form":
+    def times(self, data: Array) -> Form:
         columns = [each._replace(weight=each.weight * data) for each in self.columns]
         return Form(self.scale, self.offset * data if self.offset.any() else self.offset, columns)
 
-    def unscaled(self) -> "Form":
+    def unscaled(self) -> Form:
         if self.scale is UNIT:
             return self
         columns = [each._replace(features=each.features * self.scale) for each in self.columns]
@@ -49,11 +49,11 @@ class Form:
             columns.append(Columns(self.offset, np.ones(1), self.scale))
         return Form(UNIT, np.zeros(()), columns)
 
-    def plus(self, other: "Form") -> "Form":
+    def plus(self, other: Form) -> Form:
         left, right = (self, other) if self.scale is other.scale else (self.unscaled(), other.unscaled())
         return Form(left.scale, left.offset + right.offset, left.columns + right.columns)
 
-    def taken(self, shape: Shape, places: tuple[Array, ...]) -> "Form":
+    def taken(self, shape: Shape, places: tuple[Array, ...]) -> Form:
         """Some entries of a form of this shape."""
 
         def take(data: Array, *last: int) -> Array:

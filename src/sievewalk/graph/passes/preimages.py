@@ -5,7 +5,7 @@ with the hull of the boxes where there are alternatives. Booleans count as 0 and
 """
 
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from sievewalk.graph import ops
 from sievewalk.graph.node import Array, Node, Shape, ancestry, dependents, without_repeats
 from sievewalk.graph.passes.linear_forms import is_square, known_places
 
-Box: TypeAlias = dict[Node, tuple[Array, Array]] | None  # closed bounds on some variables; None is empty
-Search: TypeAlias = Generator["Demand", Box, Box]
+type Box = dict[Node, tuple[Array, Array]] | None  # closed bounds on some variables; None is empty
+type Search = Generator["Demand", Box, Box]
 
 _LARGEST = float(np.finfo(float).max)  # as a bound, it only rules out an infinity
 _SLACK = 4 * float(np.finfo(float).eps)  # covers the rounding of a function and of its inverse
@@ -37,21 +37,21 @@ class Demand(NamedTuple):
     high: Any = np.inf
     or_nan: bool = False
 
-    def on(self, node: Node, chosen: Any = True) -> "Demand":
+    def on(self, node: Node, chosen: Any = True) -> Demand:
         """The same of another node, for the chosen entries."""
         return Demand(
             node, np.where(chosen, self.low, -np.inf), np.where(chosen, self.high, np.inf), self.or_nan
         )
 
-    def negated(self, node: Node) -> "Demand":
+    def negated(self, node: Node) -> Demand:
         return Demand(node, -self.high, -self.low, self.or_nan)
 
-    def only_finite(self, node: Node) -> "Demand":
+    def only_finite(self, node: Node) -> Demand:
         """What is asked of an addend, when the others are unknown."""
         low = np.where(self.low > -np.inf, -_LARGEST, -np.inf)
         return Demand(node, low, np.where(self.high < np.inf, _LARGEST, np.inf))
 
-    def through(self, node: Node, inverse: Callable[[Array], Array]) -> "Demand":
+    def through(self, node: Node, inverse: Callable[[Array], Array]) -> Demand:
         """What is asked of the argument of an increasing function."""
 
         def outward(bound: Array, side: int) -> Array:

@@ -3,14 +3,14 @@
 Unlike `dependence`, it follows sums of any length and the zeros in data, at the cost of sparse products.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from sievewalk.graph.node import Array, Node, ancestry, dependents, without_repeats
 from sievewalk.graph.values import is_elementwise
 
-Sparse: TypeAlias = Any  # a `scipy.sparse` array of booleans
+type Sparse = Any  # a `scipy.sparse` array of booleans
 MOST_ENTRIES = 2 * 10**7  # of any one pattern
 # A few sums of many entries, spread over all of them again, would fill the whole Jacobian.
 _MOST_DENSE_ROWS, _SHORTEST_DENSE_ROW = 4, 32
