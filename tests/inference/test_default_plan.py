@@ -261,8 +261,8 @@ def test_the_plan_and_the_draws_do_not_depend_on_threads():
 
 
 def test_a_chain_caught_where_the_kernel_overflows_names_the_parameter():
-    """The product underflows long before either factor does, and a chain never leaves the resulting +inf."""
-    model = sw.Model(lambda a, b: -np.log(a * b) - a - b, a=sw.Positive(), b=sw.Positive())
+    """No axis shows the infinite mass. The squares underflow, and a chain never leaves the resulting +inf."""
+    model = sw.Model(lambda a, b: -np.log(a * a + b * b) - a - b, a=sw.Positive(), b=sw.Positive())
     with pytest.raises(sw.ImproperError, match=r"[ab] has drifted to .*, where the kernel overflows"):
         sw.sample(
             model, [sw.RandomWalk(covariance=np.eye(2), scale=5)], init={"a": 1e-150, "b": 1e-150}, rng=1

@@ -19,9 +19,9 @@ from sievewalk.steps.hamiltonian import hamiltonian_move
 from sievewalk.steps.independence import fitted_move
 from sievewalk.steps.slice import slice_move
 from sievewalk.target.block import Block
+from sievewalk.target.fields import FieldNormal, conditional_normal
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import FieldNormal, conditional_normal
 
 CONTINUOUS = ["skewed", "series", "funnel", "packed", "shaped", "disc", "two_modes"]
 

@@ -7,8 +7,9 @@ import sievewalk as sw
 from sievewalk.graph import constant
 from sievewalk.graph.values import evaluate
 from sievewalk.target.block import Block
+from sievewalk.target.fields import conditional_normal
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import PriorNormal, conditional_normal
+from sievewalk.target.normals import PriorNormal
 from sievewalk.target.target import Target
 
 Y = np.array([3.0, -1, 0.5, 2, 7])

@@ -48,7 +48,7 @@ def _histogram(axes: Axes, draws: Array) -> Array:
 def _built_envelope(envelope: CellEnvelope, grid: Array) -> Array:
     cells = envelope.cells.take(np.maximum(envelope.cells.low[:, 0].searchsorted(grid, "right") - 1, 0))
     fraction = (grid + envelope.region.whole / 2 - cells.low[:, 0]) / (cells.high - cells.low)[:, 0]
-    return np.where(fraction <= 1, cells.level + cells.slopes[:, 0] * (2 * fraction - 1), -np.inf)
+    return np.asarray(np.where(fraction <= 1, cells.level + cells.slopes[:, 0] * (2 * fraction - 1), -np.inf))
 
 
 def _pairs(draws: Array, names: list[str]) -> NotebookFigure:

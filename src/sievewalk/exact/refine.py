@@ -156,7 +156,7 @@ def refine_space(surveyor: Surveyor, guess: float) -> Cells:
         allowed = _allowed(surveyor, cells, _IN_SPACE)
         if log_sum(gap) <= mass + allowed or (finest.upper == np.inf).any():
             break
-        mass = max(mass, guess)
+        mass = np.maximum(mass, guess)
         threshold = min(log_sum(gap) - 0.1, mass + allowed + 1) - math.log(len(gap))
         threshold = min(threshold, np.nextafter(gap.max(), -np.inf))
         chosen = _largest(gap, threshold, max(surveyor.batch // 2, len(gap) // 4, 4))

@@ -35,9 +35,10 @@ from sievewalk.supports import Ordered
 from sievewalk.target.block import Block
 from sievewalk.target.components import ComponentNormals, component_normals
 from sievewalk.target.conjugacy import is_multivariate_regression, may_be_conjugate
+from sievewalk.target.fields import FieldNormal
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import ConditionalNormal, FieldNormal
+from sievewalk.target.normals import ConditionalNormal
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 

@@ -90,9 +90,7 @@ def _joint_change(evaluator: Evaluator, point: Array, frozen: Array, rng: np.ran
         return None
     steps = np.zeros((len(frozen), len(point)))
     steps[np.arange(len(frozen)), frozen] = 1
-    steps = steps[
-        ~np.isfinite([evaluator.values(point + steps), evaluator.values(point - steps)]).any(axis=0)
-    ]
+    steps = steps[np.isinf(evaluator.values(point + steps)) & np.isinf(evaluator.values(point - steps))]
     if len(steps) < 2:
         return None
     tries = rng.choice([-2, -1, -1, 1, 1, 2], (_MOST_VALUES * 4, len(steps)))

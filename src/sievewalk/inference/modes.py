@@ -324,7 +324,7 @@ class Census:
             near = (
                 np.sum(((ends.points[waiting] - ends.points[waiting[0]]) / best.mode.widths) ** 2, axis=1) < 1
             )
-            picks.append(waiting[0])
+            picks.append(int(waiting[0]))
             hits.append(int(near.sum()))
             waiting = waiting[~near]
         return ends.points[picks], hits

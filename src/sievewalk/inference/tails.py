@@ -64,7 +64,7 @@ def _probe(
         for entry, end, decade in _level_ends(evaluator, point, own[entries], box, heights_at):
             label, where = name, "the edge of its support"
             if isinstance(support, Box):
-                label = entry_name(name, np.empty((0, 0, *support.shape)), {}, entries[entry])
+                label = entry_name(name, np.empty((0, 0, *support.shape)), {}, int(entries[entry]))
                 where = f"{np.log(end) if is_log else end:g}"
             yield decade, name, label, where
 
@@ -84,7 +84,7 @@ def _non_centred_heights(block: NonCentred) -> _Heights:
         heights, priors = np.array(
             [evaluate(roots, target.given(points[0]) | {values: each}) for each in nearby]
         ).T
-        return np.where(np.isclose(priors[0], priors[1], 1e-3), heights[1:], np.nan)
+        return np.asarray(np.where(np.isclose(priors[0], priors[1], 1e-3), heights[1:], np.nan))
 
     return heights_at
 

@@ -27,7 +27,7 @@ class Sparse(Algebra):
     def __init__(self, costs: Sequence[tuple[Node, Node]], values: Node) -> None:
         self.values, alone = values, values.shape[0] == 1
         hessians = [sparse_hessian(cost, values, spare_dense_rows=alone) for _, cost in costs]
-        rows, columns = (np.concatenate([each[at] for each in hessians]) for at in (0, 1))
+        rows, columns = np.hstack([np.array([each.rows, each.columns]) for each in hessians])
         self.elimination = eliminate(rows, columns, values.size)
         self._order, self._pattern = self.elimination.order, self.elimination.pattern
         places = [self.elimination.places(each.rows, each.columns) for each in hessians]

@@ -64,7 +64,7 @@ def as_labels(column: pd.Series) -> pd.Series:
 
 def level_name(value: object) -> str:
     """The same for 1990 and 1990.0, as new rows may have either."""
-    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+    return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)
 
 
 def _readable_part(column: pd.Series, cells: Iterable[str], decimal: str) -> pd.Series:

@@ -86,7 +86,7 @@ def effective_size(series: Array) -> Array:
     even = correlation[rows, 2 * stop]
     time += np.where((even > 0) | (pairs[rows, stop] >= 0), even, 0)
     size = chains * length
-    return np.where(varies[:, 0], size / np.maximum(time, 1 / np.log10(size)), 0.0)
+    return np.asarray(np.where(varies[:, 0], size / np.maximum(time, 1 / np.log10(size)), 0.0))
 
 
 def _r_hat(series: Array) -> Array:

@@ -102,7 +102,9 @@ def intervals(axes: Axes, entries: Sequence[Entry]) -> None:
     axes.plot(places, [entry.truth for entry in entries], "x", color=VERMILION, markersize=size + 2, mew=0.8)
     axes.margins(x=0.01)
     ticks = places[:: -(-len(entries) // MOST_TICK_LABELS)]
-    texts = [shorten(entries[tick].name[len(entries[tick].parameter) + 1 : -1], 18) for tick in ticks]
+    texts = [
+        shorten(entries[tick].name[len(entries[tick].parameter) + 1 : -1], 18) for tick in ticks.tolist()
+    ]
     axes.set_xticks(ticks, texts, rotation=90 if max(map(len, texts)) > 3 else 0, **PLAIN_TEXT)
 
 

@@ -59,7 +59,7 @@ def suspicion(draws: Array) -> Array:
     share = shares.mean(axis=1, dtype=float)
     times = batch * shares.var(axis=1) / np.maximum(share * (1 - share), TINY)
     # An entry that seems constant in this subset must move very rarely, so it comes first.
-    return np.where((share == 1).all(axis=0), np.inf, times.max(axis=0))
+    return np.asarray(np.where((share == 1).all(axis=0), np.inf, times.max(axis=0)))
 
 
 def _tiles(draws: Array, batch: int) -> Iterator[Array]:

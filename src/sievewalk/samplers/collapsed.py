@@ -17,7 +17,7 @@ from sievewalk.samplers.metropolis import Proposal
 from sievewalk.samplers.split_hamiltonian import SplitHamiltonian
 from sievewalk.target.block import Block
 from sievewalk.target.coefficients import Coefficients, Normal
-from sievewalk.target.normals import FieldNormal
+from sievewalk.target.fields import FieldNormal
 from sievewalk.target.target import Position
 
 

@@ -11,7 +11,7 @@ from sievewalk.graph import Node, arrays, constant, loops, ops
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE, Info, Nodes, Sampler, Tuning
 from sievewalk.samplers.chain import Chain
 from sievewalk.target.block import Block
-from sievewalk.target.normals import FieldNormal
+from sievewalk.target.fields import FieldNormal
 
 QUARTER_TURN = math.pi / 2  # which makes a normal forget where it was
 _MOST_STEPS = 16

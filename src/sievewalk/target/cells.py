@@ -80,7 +80,7 @@ def _listed(reach: Reach, entries: Node) -> Array:
     lists.sort(axis=1)
     lists[:, 1:][lists[:, 1:] == lists[:, :-1]] = NONE
     lists.sort(axis=1)
-    return lists[:, -max(1, (lists != NONE).sum(axis=1).max()) :]
+    return lists[:, -int((lists != NONE).sum(axis=1).max(initial=1)) :]
 
 
 @dataclass(frozen=True)

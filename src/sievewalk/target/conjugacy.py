@@ -79,7 +79,9 @@ def is_multivariate_regression(target: Target) -> bool:
 
 
 def _is_real(support: Support) -> bool:
-    return isinstance(support, Interval) and bool(np.isinf([support.low, support.high]).all())
+    return isinstance(support, Interval) and bool(
+        np.isinf(support.low).all() and np.isinf(support.high).all()
+    )
 
 
 def _points(target: Target, survey: Survey) -> list[Array]:

@@ -20,7 +20,7 @@ from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.supports import Covariance, Interval, Ordered, Simplex, Support
 from sievewalk.target.block import Block
-from sievewalk.target.normals import conditional_normal
+from sievewalk.target.fields import conditional_normal
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Position
 
@@ -81,7 +81,7 @@ class _Form(NamedTuple):
 def _normal(centre: Array) -> _Form:
     def draw(stream: Stream, a: Node, b: Node, low: Array, high: Array) -> Node:
         mean, sd = a / b + centre, 1 / ops.sqrt(b)
-        if np.isinf([low, high]).all():
+        if np.isinf(np.array([low, high])).all():
             return mean + sd * stream.normal(mean.shape)
         return variates.truncated_normal(stream, mean, sd, low, high)
 
@@ -249,7 +249,7 @@ def families(block: Block, mode: Mode) -> Iterator[Conditional]:
     elif isinstance(support, Interval | Ordered):
         low, high = (support.low, np.inf) if isinstance(support, Ordered) else support.extent
         # A step in a bounded entry's free coordinate is one in its log.
-        step = width if np.isinf([low, high]).all() and isinstance(support, Interval) else 0.5
+        step = width if np.isinf(np.array([low, high])).all() and isinstance(support, Interval) else 0.5
         forms = [_BETA] * (low >= 0 and high <= 1) + _GAMMAS * (low >= 0)
         probes = [_on_natural_scale(block, support, each) for each in (centre, centre + step)]
         yield from (Entrywise(block, form, probes) for form in [*forms, _normal(probes[0][0])])

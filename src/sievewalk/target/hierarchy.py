@@ -18,8 +18,9 @@ from sievewalk.graph.values import evaluate
 from sievewalk.numerics.algebra import WIDEST_UNROLLED
 from sievewalk.supports import Real
 from sievewalk.target.block import Block
+from sievewalk.target.fields import conditional_normal
 from sievewalk.target.non_centred import NonCentred
-from sievewalk.target.normals import ConditionalNormal, PriorNormal, conditional_normal
+from sievewalk.target.normals import ConditionalNormal, PriorNormal
 from sievewalk.target.partition import Neighbours
 from sievewalk.target.target import Factor, Target
 

@@ -85,7 +85,7 @@ def _edge(node: Node, position: int) -> Any:
         factors = node.args[1 - position].value
         if not without_repeats(factors).all():
             targets, sources, used = np.broadcast_arrays(_numbers(node), _numbers(arg), factors != 0)
-            links = np.ones(used.sum(), bool), (targets[used], sources[used])
+            links = used[used], (targets[used], sources[used])
             return sparse.csr_array(links, (node.size, arg.size)).__matmul__
     if is_elementwise(node) or node.op == "broadcast":
         if arg.size == node.size:

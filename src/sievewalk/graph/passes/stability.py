@@ -188,4 +188,4 @@ def _weight_of(node: Node, addends: list[Addend]) -> Array:
 
 
 def _sum_without(nodes: tuple[Node, ...], addends: list[Addend]) -> Node:
-    return sum((weight * each for weight, each in addends if each not in nodes), constant(0.0))
+    return sum((constant(weight) * each for weight, each in addends if each not in nodes), constant(0.0))

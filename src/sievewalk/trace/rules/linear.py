@@ -193,7 +193,8 @@ node_rule("numpy.linalg.det", "scipy.linalg.det")(linear_algebra.det)
 
 @node_rule("numpy.linalg.slogdet")
 def _slogdet(a: Node) -> Any:
-    return type(np.linalg.slogdet(np.eye(1)))(*linear_algebra.slogdet(a))
+    result: Any = type(np.linalg.slogdet(np.eye(1)))
+    return result(*linear_algebra.slogdet(a))
 
 
 @node_rule("scipy.spatial.distance.cdist")
