@@ -264,9 +264,8 @@ def test_a_chain_caught_where_the_kernel_overflows_names_the_parameter():
     """No axis shows the infinite mass. The squares underflow, and a chain never leaves the resulting +inf."""
     model = sw.Model(lambda a, b: -np.log(a * a + b * b) - a - b, a=sw.Positive(), b=sw.Positive())
     with pytest.raises(sw.ImproperError, match=r"[ab] has drifted to .*, where the kernel overflows"):
-        sw.sample(
-            model, [sw.RandomWalk(covariance=np.eye(2), scale=5)], init={"a": 1e-150, "b": 1e-150}, rng=1
-        )
+        starts = [{"a": 1, "b": 1}, *[{"a": 1e-158, "b": 1e-158}] * 15]
+        sw.sample(model, [sw.RandomWalk(covariance=np.eye(2), scale=5)], init=starts, rng=1)
 
 
 @pytest.mark.parametrize("frozen_at", [0, 1])
