@@ -60,7 +60,15 @@ def unvisited_value(
         widths = bracketed_widths(evaluator.values, peaks, widths)
         peaks = climb(evaluator.with_gradients, peaks, widths, np.full(target.size, np.inf)).points[-1]
     masses = evaluator.values(peaks) + np.log(np.delete(widths, integers, axis=1)).sum(axis=1)
-    for row in np.flatnonzero(masses[:-1] > masses[-1] + np.log(_NOTICEABLE)):
+    # The present value may be in a tail. Its share of the draws turns a ratio of masses into a probability.
+    shares = np.concatenate(
+        [
+            np.ravel(np.mean(each == np.floor(points[0, target.numbers[name]] + 0.5), axis=(0, 1)))
+            for name, each in zip(names, seen, strict=True)
+        ]
+    )[chosen[possible[:-1]] % len(integers)]
+    chances = np.exp(masses[:-1] - masses[-1]) * np.maximum(shares, 1 / max(each.shape[1] for each in seen) / len(points))
+    for row in np.flatnonzero(chances > _NOTICEABLE):
         at, typical = possible[row], peaks[row] + widths[row] * rng.normal(size=(32, target.size))
         back = np.where(np.arange(target.size) == numbers[at], edges[at], typical)
         exit_by_gibbs = np.nanmean(1 / (1 + np.exp(evaluator.values(typical) - evaluator.values(back))))

@@ -64,7 +64,10 @@ class Drawing:
         records = {name: each[:, start:count] for name, each in self._arrays.items()}
         for done in self.chains.advance(records, self.thin):
             self.count = start + done
-        np.add.at(self._visits, nearest_mode(self.survey.modes, self.chains.points)[0], 1)
+        # By density, not distance: all the draws from a spike are fewer widths from the centre of a slab around it.
+        with np.errstate(all="ignore"):
+            densities = [mode.log_density(self.chains.points) for mode in self.survey.modes]
+        np.add.at(self._visits, np.argmax(densities, axis=0), 1)
 
     @property
     def sweeps(self) -> int:

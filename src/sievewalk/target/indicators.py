@@ -6,7 +6,7 @@ the integers, as in group testing (Dorfman 1943), and matched with them.
 """
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +18,15 @@ from sievewalk.graph.passes.dependence import NONE
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
 from sievewalk.graph.values import evaluate
 from sievewalk.supports import Box, Integer
-from sievewalk.target.target import Factor, Target, smooth_part
+from sievewalk.target.target import Factor, Target, combine, smooth_part
 
 # Gibbs alone crosses easily between two normals whose precisions differ by less than this factor.
 _CONTRAST = 25
 # Enough that no integer matches a coefficient by chance, and that one which needs several is seen to come on.
 _READINGS, _FEWEST_ROUNDS = 64, 6
 _MOST_VALUES_IN_AN_ARRAY = 4
+_MOST_SCALES = 8
+_LADDER = np.array(sorted(range(-24, 25, 2), key=abs))  # the free values among which a scale's prior peak is sought
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,9 @@ def is_separable(target: Target, factor: Factor, numbers: Array) -> bool:
 @np.errstate(all="ignore")
 def _search(target: Target) -> Switches:
     rng, (low, high) = np.random.default_rng(0), ranges(target)
-    # Near the origin, unknown scales are alike, and no coefficient hides the slope of another.
-    point = np.where(
-        target.mask(target.integers), np.clip(1, low, high), rng.uniform(1e-3, 2e-3, target.size)
-    )
-    nothing, counts = Switches(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 2)), point), high - low + 1
+    point, counts = np.clip(1, low, high), high - low + 1
+    point = np.where(target.mask(target.integers), point, _near_origin(rng, target.size))
+    nothing = Switches(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 2)), point)
     names = [name for name, each in target.supports.items() if isinstance(each, Box) and each.dtype is float]
     continuous = target.numbers_of(names)
     longest = np.full(target.size, _MOST_VALUES_IN_AN_ARRAY)
@@ -91,25 +91,62 @@ def _search(target: Target) -> Switches:
     if not (len(integers) and names and target.kernel.compiled):
         return nothing
     try:
-        signals = _signals(target, names, integers)
+        signals, scales = _signals(target, names, integers)
     except NotDifferentiableError:
         return nothing
+    for offsets in _settings(target, [name for name in names if name in scales]):
+        if found := _match(target, signals, point + offsets, offsets[continuous], integers, continuous):
+            return found
+    return nothing
 
+
+def _near_origin(rng: np.random.Generator, size: int) -> Array:
+    """There, unknown scales are alike, and no coefficient hides the slope of another."""
+    return rng.uniform(1e-3, 2e-3, size)
+
+
+def _settings(target: Target, scales: list[str]) -> Iterator[Array]:
+    """Free values for the unknown scales of switched priors, as a spike may be as wide as the slab at the origin.
+
+    Scales that are exchangeable, as those of a mixture's components are, stay alike in each.
+    """
+    yield np.zeros(target.size)
+    if not 0 < len(numbers := target.numbers_of(scales)) <= _MOST_SCALES:
+        return
+    peak, axes = np.zeros(target.size), np.eye(1, target.size)[0]
+    for number in numbers:
+        (own,) = (target.mask(target.numbers[name].ravel()) for name in target.names_of(number))
+        prior = combine([each for each in target.factors_with(number) if own[target.involved[each]].all()])
+        heights = [evaluate([prior], target.given(peak + each * np.roll(axes, number)))[0] for each in _LADDER]
+        peak[number] = _LADDER[np.nan_to_num(heights, nan=-np.inf).argmax()]
+    if peak.any() and abs(peak).max() < _LADDER.max():
+        yield peak
+    yield np.log(_CONTRAST) * 2 * target.mask(numbers)
+
+
+def _match(
+    target: Target, signals: list[Node], point: Array, centre: Array, integers: Array, continuous: Array
+) -> Switches | None:
+    rng, (low, high) = np.random.default_rng(0), ranges(target)
+    counts, trial = high - low + 1, point.copy()
     # In a round, each integer takes each of its values, so a coefficient that is governed must be off at least once.
-    length, points, readings = int(counts[integers].max()), [], []
-    for rounds in range(1, 1 + (max(2, _READINGS // length) if len(integers) > 1 else 1)):
+    length, values, readings = int(counts[integers].max()), [], []
+    for rounds in range(1, 1 + max(_FEWEST_ROUNDS, _READINGS // length * (len(integers) > 1))):
+        # With the same values in each round, a slope that is small by chance would pass for a switch.
+        trial[continuous] = centre + _near_origin(rng, len(continuous))
         for order in rng.permuted(np.tile(np.arange(length), (len(integers), 1)), axis=1).T:
-            points.append(point.copy())
-            points[-1][integers] = low[integers] + order % counts[integers]
-            readings.append(evaluate(signals, target.given(points[-1])))
+            values.append(order % counts[integers])
+            trial[integers] = low[integers] + values[-1]
+            readings.append(evaluate(signals, target.given(trial)))
         off = _is_off(np.array(readings))
         suspects = off.reshape(rounds, length, 2, -1).any(axis=1).all(axis=0)
-        if rounds >= _FEWEST_ROUNDS and not suspects.any():
-            return nothing
+        if (rounds >= _FEWEST_ROUNDS or len(integers) == 1) and not suspects.any():
+            return None
     kinds, places = np.nonzero(suspects)
-    values = np.array(points)[:, integers] - low[integers]
-    always = _always_off(values, off[:, kinds, places], counts[integers])
+    always = _always_off(np.array(values), off[:, kinds, places], counts[integers])
     rows, columns = np.nonzero(always.any(axis=1))
+    if not len(rows):
+        return None
     scores = np.where(np.arange(length) < counts[integers, None], always.sum(axis=2), np.inf)
     point[integers] = low[integers] + scores.argmin(axis=1)
     return Switches(integers[rows], continuous[places[columns]], always[rows, :, columns], point)
@@ -131,14 +168,19 @@ def _always_off(values: Array, off: Array, counts: Array) -> Array:
     taken = values.T[:, None] == np.arange(counts.max())[:, None]
     always = (taken.astype(np.float32) @ (~off).astype(np.float32) == 0) & taken.any(axis=2)[..., None]
     for row in np.flatnonzero(counts > _MOST_VALUES_IN_AN_ARRAY):
-        # A change point empties a segment only at the ends of its range, where an index alters the model all along.
-        always[row] &= 2 * len(np.unique(always[row], axis=0)) > counts[row]
+        # A change point empties a few segments, and only at the ends of its range. An index of models either
+        # switches other coefficients at most of its values, or governs more of them than it has values.
+        changes = len(np.unique(always[row], axis=0))
+        always[row] &= max(2 * changes, always[row].any(axis=0).sum()) > counts[row]
     return np.asarray(always)
 
 
-def _signals(target: Target, names: Iterable[str], integers: Array) -> list[Node]:
-    """For each coordinate, its squared slope in the terms that it shares, and its curvature in those of its own."""
-    shared, own, switched = [], [], set(target.factors_with(integers))
+def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[list[Node], set[str]]:
+    """For each coordinate, its squared slope in the terms that it shares, and its curvature in those of its own.
+
+    Also the parameters that set the curvature of normal terms that are switched.
+    """
+    shared, own, scales, switched = [], [], set[str](), set(target.factors_with(integers))
     wholly = set(target.factors_with(np.intersect1d(integers, _scalars(target))))
     for name in names:
         free, numbers = target.free[name], target.numbers[name].ravel()
@@ -156,9 +198,12 @@ def _signals(target: Target, names: Iterable[str], integers: Array) -> list[Node
         changing = smooth_part(each for each in apart if each in switched)
         if degrees(ancestry([changing]), [free])[changing] <= 2:
             apart = [each for each in apart if each in switched]
+        for factor in switched.intersection(factors):
+            if factor.is_prior_of([name], free.size) and degrees(ancestry([factor.total]), [free])[factor.total] == 2:
+                scales.update(target.names_in(gradient(gradient(factor.total, [free])[0], [free])[0]))
         own.append(broadcast(0.0, free.shape))
         for factor in apart:
             (slope_of_one,) = gradient(factor.total, [free])
             bend = abs(gradient(slope_of_one, [free])[0])
             own[-1] = own[-1] + ops.where(bend > 0, bend, ops.square(slope_of_one))  # as of a Laplace prior
-    return [arrays.flatten(shared), arrays.flatten(own)]
+    return [arrays.flatten(shared), arrays.flatten(own)], scales

@@ -1,6 +1,7 @@
 """What is known of the target before any chain moves."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,17 @@ class Mode:
     widths: Array
     precision: Array | None
     log_mass: float
+
+    def log_density(self, points: Array) -> Array:
+        """Of its normal approximation at each row, but for a constant that all modes share."""
+        offsets = (points - self.centre) / self.widths
+        pulls = offsets if self.precision is None else offsets @ self.precision
+        return np.asarray(-np.sum(offsets * pulls, axis=1) / 2 - self._log_volume)
+
+    @cached_property
+    def _log_volume(self) -> float:
+        bend = 0 if self.precision is None else np.linalg.slogdet(self.precision)[1]
+        return float(np.log(self.widths).sum() - bend / 2)
 
     def ellipsoid(self, numbers: Array) -> Ellipsoid:
         """The Laplace approximation for each row of coordinates, given all the others."""
