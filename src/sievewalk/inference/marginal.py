@@ -22,42 +22,42 @@ _LENGTHS = 2.0 ** np.arange(-4, 3)  # of a Newton step, which are tried together
 _LONGEST_STEP = 10  # in present widths
 
 
-class _Marginal:
+class Marginal:
     """Newton's method for the field sets out from the field in each point. So the marginal is a little too low
     wherever that is far from its mode, which keeps a climb from straying."""
 
-    def __init__(self, evaluator: Evaluator, normal: ConditionalNormal, scales: Array) -> None:
+    def __init__(self, evaluator: Evaluator, normal: ConditionalNormal, mode: Mode) -> None:
         target, block, self.evaluator = evaluator.target, normal.block, evaluator
+        self.numbers, scales = block.numbers, np.maximum(mode.widths[block.numbers], 1 / 4)
         flat, standard = variable((target.size,)), variable(block.shape)
         position = target.unpack(flat)
         moved = block.write(position, normal.restore(position, [standard]))
         (density,), (volume,) = target.at([target.density], moved), target.at([normal.log_volume], position)
         tuning = {normal.reference: block.read(position), normal.scales: constant(scales)}
-        outputs = substitute([density + volume, arrays.flatten(list(moved.values()))], tuning)
+        (pivots,) = target.at([normal.pivots], position)
+        outputs = substitute([density + volume, arrays.flatten(list(moved.values())), pivots], tuning)
         self._program = Program([flat, standard], outputs, lanes=evaluator.workers.lanes)
 
     def __call__(self, points: Array, standard: Array | float = 0.0) -> tuple[Array, Array]:
         """The log marginal densities, and the points with their fields at these standard values."""
-        workers, standard = self.evaluator.workers, np.broadcast_to(standard, (len(points), *self._shape))
+        workers, standard = self.evaluator.workers, np.broadcast_to(standard, (len(points), *self.numbers.shape))
         tasks = [
             functools.partial(self._program, points[at], standard[at]) for at in workers.shares(len(points))
         ]
-        heights, moved = map(np.concatenate, zip(*workers.run(tasks, np.inf), strict=True))
+        heights, moved, _ = map(np.concatenate, zip(*workers.run(tasks, np.inf), strict=True))
         self.evaluator.monitor.tick()
         return np.where(np.isfinite(heights), heights, -np.inf), moved
 
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        return self._program.inputs[1].shape
+    def pivots(self, point: Array) -> Array:
+        return np.asarray(self._program(point[None], np.zeros((1, *self.numbers.shape)))[2][0])
 
 
 @np.errstate(all="ignore")
 def at_marginal_mode(
-    evaluator: Evaluator, survey: Survey, normal: ConditionalNormal, top: Array, rng: np.random.Generator
+    marginal: Marginal, survey: Survey, top: Array, rng: np.random.Generator
 ) -> Survey:
     """The survey with its one mode, and the starts, moved there. It is unchanged if the climb fails."""
-    mode, field = survey.modes[0], normal.block.numbers
-    marginal = _Marginal(evaluator, normal, np.maximum(mode.widths[field], 1 / 4))
+    mode, field = survey.modes[0], marginal.numbers
     point, factor = mode.centre, np.diag(mode.widths[top])
     axes = np.eye(len(top))
     pairs = np.array(list(itertools.combinations(range(len(top)), 2)), int).reshape(-1, 2).T

@@ -17,7 +17,8 @@ from sievewalk.guards import tightened
 from sievewalk.inference.candidates import candidates
 from sievewalk.inference.drawing import Drawing
 from sievewalk.inference.holding import explore_holding
-from sievewalk.inference.marginal import at_marginal_mode
+from sievewalk.inference.improper_fields import require_identified_field, require_proper_scales
+from sievewalk.inference.marginal import Marginal, at_marginal_mode
 from sievewalk.inference.on_grid import warmed_on_grid
 from sievewalk.inference.options import DEFAULT_ESS, Options
 from sievewalk.inference.plan import assign, race
@@ -226,10 +227,14 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
             blocks = structure.non_centred(found.modes[0].centre, structure.numbers) if hierarchical else []
             require_proper(evaluator, found.starts[0], blocks, np.arange(target.size))
             require_identified(evaluator, found.modes[0])
-        if hierarchy and len(found.modes) == 1 and not found.approximation and (field := hierarchy.field):
+        if hierarchy and not found.approximation and (field := hierarchy.field):
             (level,) = field.levels
-            if len(top := field.above(level)) <= WIDEST_MIXTURE and np.isnan(given).all():
-                return at_marginal_mode(evaluator, found, level.normals[0], top, rng)
+            marginal = Marginal(evaluator, level.normals[0], found.modes[0])
+            require_identified_field(marginal, found.modes[0])
+            if len(top := field.above(level)) <= WIDEST_MIXTURE:
+                if len(found.modes) == 1 and np.isnan(given).all():
+                    found = at_marginal_mode(marginal, found, top, rng)
+                require_proper_scales(marginal, found.modes[0], top)
         return found
 
     chosen = functools.partial(suitable_survey, search, evaluator)

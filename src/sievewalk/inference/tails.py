@@ -18,12 +18,12 @@ from sievewalk.supports import LARGEST_INTEGER, Box, Integer, Interval, Positive
 from sievewalk.target.non_centred import NonCentred
 from sievewalk.target.normals import PriorNormal
 from sievewalk.target.survey import Mode, Survey
-from sievewalk.target.target import combine
+from sievewalk.target.target import Target, combine
 
 _DECADES = np.array([2, 4, 6, 8, 10, 12, 14, 50, 75, 100])
 _TOLERATED_ROUNDING = 0.05  # in log density
 # A density so many nats below the mode is zero in double precision, as where a kernel clips its probabilities.
-_UNDERFLOW = 745
+UNDERFLOW = 745
 _MOST_ENTRIES = 64  # of each parameter
 _Heights = Callable[
     [Array], Array
@@ -38,10 +38,14 @@ def require_proper(evaluator: Evaluator, point: Array, blocks: list[NonCentred],
         found += _probe(evaluator, point, block.numbers.ravel(), _non_centred_heights(block))
     if found:
         _, name, label, where = max(found, key=lambda each: each[0])  # the evidence that reaches farthest
-        raise ImproperError(
-            f"{label} has no finite integral, or has mass beyond double precision: the density levels "
-            f"off as {name} goes to {where}. Give {name} a proper prior or narrower bounds."
-        )
+        raise levels_off(name, label, where)
+
+
+def levels_off(name: str, label: str, where: str) -> ImproperError:
+    return ImproperError(
+        f"{label} has no finite integral, or has mass beyond double precision: the density levels "
+        f"off as {name} goes to {where}. Give {name} a proper prior or narrower bounds."
+    )
 
 
 def _probe(
@@ -112,8 +116,12 @@ def require_identified(evaluator: Evaluator, mode: Mode) -> None:
         if not there > here - 1:
             return
         direction = offset / distance
+    raise unidentified(target, direction)
+
+
+def unidentified(target: Target, direction: Array) -> ImproperError:
     names = " and ".join(target.names_of(np.flatnonzero(abs(direction) > 0.01)))
-    raise ImproperError(
+    return ImproperError(
         f"The density has no finite integral: it stays level along a line in {names}, so the data do not identify "
         "a combination of them. Give them proper priors, or drop a redundant term."
     )
@@ -146,7 +154,7 @@ def _level_ends(
         # A power law is a straight line here, which rounding noise is not.
         first, second = np.diff(masses, axis=0) / np.diff(_DECADES[decades[last]], axis=0)
         tolerance = 1e-4 + errors[last[2]]
-        level = (masses[0] > -_UNDERFLOW) & (second > -tolerance) & (abs(second - first) < 0.05 + tolerance)
+        level = (masses[0] > -UNDERFLOW) & (second > -tolerance) & (abs(second - first) < 0.05 + tolerance)
         end, decade = ends[sides[last[2]], 0, entries[last[2]]], _DECADES[decades[last[2]]]
         # Bounds such as 1e40 only stand in for none. They make a plateau proper, but it may still hold all the mass.
         light = box.is_wide[entries[last[2]]] & (masses[2] + second * (np.log10(abs(end)) - decade) < 0)

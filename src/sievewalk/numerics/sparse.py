@@ -10,7 +10,6 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, ops, sparse, variable
 from sievewalk.graph.passes.derivatives import gradient, pull_back
-from sievewalk.graph.passes.sparsity import TooDenseError
 from sievewalk.graph.rewrite import substitute
 from sievewalk.numerics.algebra import WIDEST_UNROLLED, Algebra, Matrix, Rows, Vector
 from sievewalk.numerics.elimination import eliminate
@@ -25,8 +24,13 @@ class Sparse(Algebra):
     """
 
     def __init__(self, costs: Sequence[tuple[Node, Node]], values: Node) -> None:
-        self.values, alone = values, values.shape[0] == 1
-        hessians = [sparse_hessian(cost, values, spare_dense_rows=alone) for _, cost in costs]
+        self.values = values
+        # If the dense rows are many, as with one for each part of a graph, they may be short enough for the factor.
+        for spare in (values.shape[0] == 1, False):
+            hessians = [sparse_hessian(cost, values, spare_dense_rows=spare) for _, cost in costs]
+            dense_rows = {row: None for each in hessians for node in each.dense_rows for row in arrays.ravel(node)}
+            if len(dense_rows) <= WIDEST_UNROLLED:
+                break
         rows, columns = np.hstack([np.array([each.rows, each.columns]) for each in hessians])
         self.elimination = eliminate(rows, columns, values.size)
         self._order, self._pattern = self.elimination.order, self.elimination.pattern
@@ -41,10 +45,7 @@ class Sparse(Algebra):
         )
         self._entries = _spread(ops.where(ops.isfinite(entries), entries, 0.0), used, self._pattern.rows.size)
         (self.slope,) = gradient(sum((weight * cost for weight, cost in costs), constant(0.0)), [values])
-        dense_rows = [row for each in hessians for node in each.dense_rows for row in arrays.ravel(node)]
-        self._directions = [gradient(row, [values])[0] for row in dict.fromkeys(dense_rows)]
-        if len(self._directions) > WIDEST_UNROLLED:
-            raise TooDenseError
+        self._directions = [gradient(row, [values])[0] for row in dense_rows]
         self.has_dense_rows = bool(self._directions)
 
     def factor_at(self, point: Node) -> Matrix:

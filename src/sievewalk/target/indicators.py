@@ -5,17 +5,18 @@ from the slab. However the switch is written, it shows in the derivatives. So th
 the integers, as in group testing (Dorfman 1943), and matched with them.
 """
 
+import functools
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, ops
+from sievewalk.graph import Array, Node, arrays, constant, ops
 from sievewalk.graph.node import ancestry, broadcast
 from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.dependence import NONE
-from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
+from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient, pull_back
 from sievewalk.graph.values import evaluate
 from sievewalk.supports import Box, Integer
 from sievewalk.target.target import Factor, Target, combine, smooth_part
@@ -25,7 +26,7 @@ _CONTRAST = 25
 # Enough that no integer matches a coefficient by chance, and that one which needs several is seen to come on.
 _READINGS, _FEWEST_ROUNDS = 64, 6
 _MOST_VALUES_IN_AN_ARRAY = 4
-_MOST_SCALES = 8
+_MOST_SCALES, _MANY_TERMS = 8, 16
 _LADDER = np.array(sorted(range(-24, 25, 2), key=abs))  # the free values among which a scale's prior peak is sought
 
 
@@ -175,6 +176,23 @@ def _always_off(values: Array, off: Array, counts: Array) -> Array:
     return np.asarray(always)
 
 
+def _follows_many(target: Target, factors: list[Factor], numbers: Array, integers: Array) -> bool:
+    """Whether each coordinate is in many terms that have no integer in common, so that none can switch it off.
+
+    That spares the derivatives of a series that is written as a Python loop.
+    """
+    terms: dict[int, list[Array]] = {number: [] for number in numbers.tolist()}
+    if len(factors) <= _MANY_TERMS:
+        return False
+    for factor in factors:
+        for number in np.intersect1d(involved := target.involved[factor], numbers).tolist():
+            terms[number].append(involved)
+    return all(
+        not each or (len(each) > _MANY_TERMS and not len(functools.reduce(np.intersect1d, each, integers)))
+        for each in terms.values()
+    )
+
+
 def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[list[Node], set[str]]:
     """For each coordinate, its squared slope in the terms that it shares, and its curvature in those of its own.
 
@@ -185,6 +203,10 @@ def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[lis
     for name in names:
         free, numbers = target.free[name], target.numbers[name].ravel()
         factors = [each for each in target.factors_with(numbers) if not each.is_constraint]
+        if _follows_many(target, [each for each in factors if each in switched], numbers, integers):
+            shared.append(broadcast(0.0, free.shape))
+            own.append(shared[-1])
+            continue
         apart = [
             each
             for each in factors
@@ -198,10 +220,17 @@ def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[lis
         changing = smooth_part(each for each in apart if each in switched)
         if degrees(ancestry([changing]), [free])[changing] <= 2:
             apart = [each for each in apart if each in switched]
-        for factor in switched.intersection(factors):
-            if factor.is_prior_of([name], free.size) and degrees(ancestry([factor.total]), [free])[factor.total] == 2:
-                scales.update(target.names_in(gradient(gradient(factor.total, [free])[0], [free])[0]))
         own.append(broadcast(0.0, free.shape))
+        for factor in factors:
+            is_prior = factor in switched and factor.is_prior_of([name], free.size)
+            if is_prior and degrees(ancestry([factor.total]), [free])[factor.total] == 2:
+                (slope,) = gradient(factor.total, [free])
+                direction = constant(np.random.default_rng(0).normal(size=free.shape))
+                (bend,) = pull_back([(slope, direction)], [free])
+                scales.update(target.names_in(bend))
+                # A spike on differences, as for jumps in a series, shows in the Hessian times any vector.
+                if factor not in apart and factor not in wholly and is_separable(target, factor, integers):
+                    own[-1] = own[-1] + abs(bend)
         for factor in apart:
             (slope_of_one,) = gradient(factor.total, [free])
             bend = abs(gradient(slope_of_one, [free])[0])

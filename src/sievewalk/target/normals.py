@@ -51,6 +51,11 @@ class NormalApproximation:
         """The log Jacobian of `restore`."""
         return optimise(-self.algebra.log_determinant(self._parts[1]))
 
+    @property
+    def pivots(self) -> Node:
+        """The diagonal of the factor."""
+        return self.algebra.join(self.algebra.diagonal(self._parts[1]))
+
     @cached_property
     def is_unresolved(self) -> Node:
         """Whether it is so narrow that rounding would swallow the standard values, and `restore` lose them."""
