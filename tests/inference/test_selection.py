@@ -12,7 +12,9 @@ from scipy import special, stats
 
 import sievewalk as sw
 from sievewalk.numerics.lattice import basis, short_vectors
+from sievewalk.steps.selection import Selection
 from sievewalk.target.indicators import indicators, switches
+from sievewalk.target.surrogate import is_paired
 from sievewalk.target.target import Target
 from sievewalk.target.ties import tied, ties
 
@@ -172,3 +174,62 @@ def test_a_tie_that_is_not_linear_is_not_called_certain():
     model = sw.Model(kernel, n=sw.Integer(0, np.inf, 2), x=sw.Real())
     with pytest.raises(sw.ConvergenceError, match=r"no chain reached n\[0\] = \d+ with n\[1\] = \d+"):
         sw.sample(model, [sw.Gibbs("n"), sw.Slice("x")], init={"n": [7000, 3000]}, rng=1)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda used, b, s: normal(b, 0, np.where(used == 1, s[1], 1)).sum() - np.log(s).sum(),
+        lambda used, b, s: normal(b, 0, s[used]).sum() + stats.expon.logpdf(s, 0, [1e-4, 1]).sum(),
+    ],
+    ids=["a slab of unknown width", "two scales with different priors"],
+)
+def test_a_spike_is_found_whatever_the_scales_are_at_the_origin(prior):
+    supports = {"used": sw.Integer(0, 1, 4), "b": sw.Real(4), "s": sw.Positive(2)}
+    found = switches(target_of(lambda used, b, s: fit_of(X @ b) + prior(used, b, s), **supports))
+    assert found.coefficients.tolist() == [4, 5, 6, 7] and found.off.tolist() == [[True, False]] * 4
+
+
+@pytest.mark.parametrize(
+    ("kernel", "integer"),
+    [
+        (lambda z, b, s: normal(Y, b).sum() + normal(b, 3 * z, s[z]).sum() - s.sum(), sw.Integer(0, 1, 40)),
+        (lambda z, b, s: normal(b, z).sum() - s.sum(), sw.Integer(0, 2)),
+    ],
+    ids=["components of unknown width", "a shift"],
+)
+def test_labels_of_locations_are_no_indicators(kernel, integer):
+    assert not len(indicators(target_of(kernel, z=integer, b=sw.Real(40), s=sw.Positive(2))))
+
+
+def test_jumps_in_a_series():
+    def kernel(used, x):
+        return normal(Y[:5], x).sum() + normal(x[0]) + normal(np.diff(x), 0, np.where(used, 1, 1e-4)).sum()
+
+    weights = special.softmax([log_evidence(np.append(1, each), np.tri(5), Y[:5]) for each in SUBSETS])
+    fit = sw.sample(sw.Model(kernel, used=sw.Integer(0, 1, 4), x=sw.Real(5)), rng=1)
+    assert "used, with x integrated out" in str(fit.plan)
+    assert_mean(fit["used"], weights @ SUBSETS, within=0.1)
+
+
+@pytest.mark.parametrize("scales", [[0.1, 0.45], [0.01, 0.03, 0.1, 0.2, 0.4, 0.8]])
+def test_an_index_of_the_scale_of_many_effects(scales):
+    y, scales = np.random.default_rng(0).normal(0, 1.15, 60), np.array(scales)
+    model = sw.Model(
+        lambda m, u: normal(y, u).sum() + normal(u, 0, scales[m]).sum(),
+        m=sw.Integer(0, len(scales) - 1),
+        u=sw.Real(60),
+    )
+    weights = special.softmax(normal(y[:, None], 0, np.hypot(1, scales)).sum(axis=0))
+    assert_mean(sw.sample(model, rng=1)["m"], weights @ np.arange(len(scales)), within=0.3)
+
+
+def test_many_indicators_have_a_surrogate_when_the_noise_is_known():
+    design = np.random.default_rng(0).normal(size=(120, 50))
+
+    def kernel(used, b):
+        return normal(1, design @ b).sum() + normal(b, 0, np.where(used, 1, 1e-3)).sum()
+
+    target = target_of(kernel, used=sw.Integer(0, 1, 50), b=sw.Real(50))
+    (group,) = Selection(target, indicators(target)).groups
+    assert is_paired(group.numbers[0], group.coefficients)

@@ -9,7 +9,9 @@ from scipy import special, stats
 
 import sievewalk as sw
 from sievewalk.inference import sample
+from sievewalk.inference.summing import summed_targets
 from sievewalk.runtime import chains
+from sievewalk.target.target import Target
 
 Y = np.random.default_rng(0).normal(np.repeat([0.0, 2.0], 10))
 MIXTURE = sw.Model(
@@ -133,3 +135,22 @@ def test_a_count_and_its_indicator_are_summed_together():
     assert fit.plan[-1].startswith("n, z: summed out")
     assert not fit["n"][fit["z"] == 0].any()
     assert_mean(fit["n"].mean(-1), 20, within=1.5)
+
+
+def test_an_integer_that_is_not_kept_is_not_judged_by_its_last_values():
+    def kernel(k, x):
+        return stats.norm.logpdf(x, k, 0.05) + stats.binom.logpmf(k, 40, 0.5)
+
+    fit = sw.sample(sw.Model(kernel, k=sw.Integer(0, 40), x=sw.Real()), keep=["x"], rng=1)
+    assert_mean((fit["x"] - 20) ** 2, 10.0025, within=2)
+
+
+def test_a_break_in_a_field_is_not_summed():
+    y = np.random.default_rng(1).normal(size=50)
+
+    def kernel(k, x, sd):
+        fit = stats.norm.logpdf(y, x + (np.arange(50) >= k)).sum()
+        return fit + stats.norm.logpdf(np.diff(x), 0, sd).sum() - sd
+
+    model = sw.Model(kernel, k=sw.Integer(5, 45), x=sw.Real(50), sd=sw.Positive())
+    assert not list(summed_targets(Target(model.snapshot()), []))

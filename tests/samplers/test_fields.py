@@ -11,6 +11,7 @@ from sievewalk.inference.candidates import level_move
 from sievewalk.steps.independence import fitted_move
 from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.non_centred import NonCentred
+from sievewalk.target.target import Target
 
 
 def _bounded_kernel(x, tau):
@@ -103,3 +104,45 @@ def test_a_field_that_sums_to_zero_beside_its_mean(name):
     assert "x, mean: " in str(fit.plan) and "sparse factor" in str(fit.plan)
     assert_mean(fit["tau"], weights @ taus, within=0.1)
     assert_mean(fit["x"][..., 0], weights @ (score / precisions) @ axes[0], within=0.1)
+
+
+def test_a_sum_to_zero_for_each_of_many_parts_leaves_a_field():
+    def kernel(x, tau):
+        sums = sum(part.sum() ** 2 for part in x)
+        return (
+            -np.sum(np.diff(x) ** 2) / tau**2
+            - 100 * sums
+            - np.sum((x - 1) ** 2)
+            - tau
+            - np.sum(np.diff(x[:, 0]) ** 2)
+        )
+
+    target = Target(sw.Model(kernel, x=sw.Real((10, 40)), tau=sw.Positive()).snapshot())
+    assert Hierarchy(target, np.arange(target.size)).field.levels[0].normals[0].is_exact
+
+
+SERIES = np.random.default_rng(1).normal(np.arange(300) / 100)
+
+
+def _walk(x, tau, mean=0.0):
+    return stats.norm.logpdf(SERIES, mean + x).sum() + stats.norm.logpdf(np.diff(x), 0, tau).sum()
+
+
+def test_a_field_whose_level_is_not_identified_is_refused():
+    supports = {"x": sw.Real(300), "mean": sw.Real(), "tau": sw.Positive()}
+    with pytest.raises(sw.ImproperError, match="level along a line in x and mean"):
+        sw.sample(sw.Model(lambda x, mean, tau: _walk(x, tau, mean) - tau, **supports), rng=1)
+
+
+def test_a_field_whose_scale_has_infinite_mass_at_zero_is_refused():
+    model = sw.Model(lambda x, tau: _walk(x, tau) - np.log(tau), x=sw.Real(300), tau=sw.Positive())
+    with pytest.raises(sw.ImproperError, match="levels off as tau goes to 0"):
+        sw.sample(model, rng=1)
+
+
+def test_vague_priors_on_a_field_are_not_taken_for_improper():
+    def kernel(x, mean, tau):
+        return _walk(x, tau, mean) - (mean / 1e4) ** 2 - np.log(tau) - 1e-12 / tau**2
+
+    model = sw.Model(kernel, x=sw.Real(300), mean=sw.Real(), tau=sw.Positive())
+    assert sw.sample(model, keep=["tau"], ess=400, rng=1).converged

@@ -11,6 +11,7 @@ import sievewalk as sw
 from sievewalk.adapt.base import Window
 from sievewalk.inference.candidates import level_move
 from sievewalk.samplers.collapsed import Collapsed, Refresh
+from sievewalk.samplers.ensemble import Ensemble, OnGrid
 from sievewalk.samplers.lattice import LatticeWalk
 from sievewalk.samplers.pairs import Pairs
 from sievewalk.samplers.split_hamiltonian import SplitHamiltonian
@@ -275,3 +276,12 @@ def test_a_kernel_that_runs_in_python(step):
 )
 def test_the_test_sees_a_wrong_move(step):
     assert invariance(laws.skewed, laws.skewed.moves(step))[0] < FALSE_ALARM
+
+
+def test_hyperparameters_with_their_group_summed_over_a_grid():
+    law = laws.funnel
+    hierarchy = Hierarchy(law.target, law.numbers())
+    (block,) = hierarchy.non_centred(law.survey.modes[0].centre, hierarchy.levels[0].numbers)
+    move = fitted_move(OnGrid(hierarchy.top, block.normals[0]), law.survey)
+    move.sampler = Ensemble(move.sampler)
+    assert_invariant(law, [move], sweeps=3)

@@ -67,7 +67,7 @@ def unvisited_value(
             for name, each in zip(names, seen, strict=True)
         ]
     )[chosen[possible[:-1]] % len(integers)]
-    chances = np.exp(masses[:-1] - masses[-1]) * np.maximum(shares, 1 / max(each.shape[1] for each in seen) / len(points))
+    chances = np.exp(masses[:-1] - masses[-1]) * np.maximum(shares, _NOTICEABLE)
     for row in np.flatnonzero(chances > _NOTICEABLE):
         at, typical = possible[row], peaks[row] + widths[row] * rng.normal(size=(32, target.size))
         back = np.where(np.arange(target.size) == numbers[at], edges[at], typical)

@@ -1,6 +1,7 @@
 """Collects the draws that are kept: a given number, or as many as it takes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping
 
@@ -16,6 +17,7 @@ from sievewalk.results.diagnostics import Verdict, judge
 from sievewalk.results.fit import Fit
 from sievewalk.runtime.chains import Chains
 from sievewalk.runtime.limits import require_memory
+from sievewalk.runtime.sweep import Stepper
 from sievewalk.samplers.collapsed import Collapsed
 from sievewalk.samplers.enumeration import Enumeration
 from sievewalk.samplers.lattice import LatticeWalk
@@ -26,6 +28,7 @@ from sievewalk.target.survey import Survey, nearest_mode
 _FIRST_DRAWS, _GROWTH = 32, 1.08
 # Kept draws are thinned by half when there are this many, and it takes this many to make an effective one.
 _MANY_DRAWS, _WASTEFUL = 16_000, 6
+_UNKEPT_ENTRIES = 2**23
 
 
 class Drawing:
@@ -153,24 +156,44 @@ class Drawing:
         yield from filter(
             None, (move.sampler.doubt(own) for move, own in zip(chains.moves, chains.info(), strict=True))
         )
-        masses = np.exp([mode.log_mass - self.survey.modes[0].log_mass for mode in self.survey.modes])
-        for mode, expected, seen in zip(
-            self.survey.modes, masses / masses.sum() * self._visits.sum(), self._visits, strict=True
-        ):
-            if (
-                mode.precision is not None and expected > 30 and not seen
-            ):  # only a Hessian gives a mass to trust
-                yield "no chain stayed in one of the modes that were found. Rule out all but one, as with a bound."
+        if self._missed_a_mode():
+            yield "no chain stayed in one of the modes that were found. Rule out all but one, as with a bound."
         evaluator = chains.run.evaluator
-        if value := unvisited_value(
-            evaluator.whole, evaluator.completed(chains.points)[0], self.draws, chains.moves
-        ):
+        points = evaluator.completed(chains.points)[0]
+        check = functools.partial(unvisited_value, evaluator.whole, points, moves=chains.moves)
+        if (value := check(self.draws)) and (unkept := self._unkept_integers()):
+            value = check(self.draws | unkept)
+        if value:
             if self._summed:  # the search missed a mode, which one over the integers may find
                 raise UnsuitedSumError
             yield (
                 f"no chain reached {value}, which may well have mass once the other parameters are fitted to "
                 "it. Sum the integer out of the kernel, or move it with them in one Metropolis step."
             )
+
+    def _missed_a_mode(self) -> bool:
+        modes = self.survey.modes
+        masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+        expected = masses / masses.sum() * self._visits.sum()
+        visited = [mode for mode, seen in zip(modes, self._visits, strict=True) if seen]
+        return any(
+            mode.precision is not None  # only a Hessian gives a mass to trust
+            and due > 30
+            and not any(mode.is_beside(each) for each in visited)
+            for mode, due in zip(modes, expected, strict=True)
+        )
+
+    def _unkept_integers(self) -> dict[str, Array]:
+        """More draws of those that `keep` left out. The chains' last points show too little of their range."""
+        evaluator, whole = self.chains.run.evaluator, self.chains.run.evaluator.whole.target
+        if not (names := [name for name in whole.names_of(whole.integers) if name not in self._supports]):
+            return {}
+        step, rng = Stepper(evaluator.target, self.chains.moves, evaluator.workers), np.random.default_rng(0)
+        points = [self.chains.points]
+        for _ in range(min(self.count, _UNKEPT_ENTRIES // self.chains.count // whole.size)):
+            points.append(step(points[-1], rng, self.thin))
+        drawn = np.floor(evaluator.completed(np.vstack(points))[0] + 0.5)
+        return {name: drawn[None, :, whole.numbers[name]] for name in names}
 
     def _failure(self, ess: float) -> ConvergenceError:
         fit = self._conclude(verdict := self._judge(ess))

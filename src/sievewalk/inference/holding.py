@@ -13,9 +13,8 @@ from sievewalk.graph.values import evaluate
 from sievewalk.inference.explore import explore
 from sievewalk.numerics.lattice import nearest_solution
 from sievewalk.runtime.evaluator import Evaluator
-from sievewalk.steps.selection import MANY
 from sievewalk.supports import Integer
-from sievewalk.target.indicators import indicators, is_separable, ranges, switches
+from sievewalk.target.indicators import MANY, indicators, is_separable, ranges, switches
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target, combine
 from sievewalk.target.ties import Ties, tied, ties

@@ -37,7 +37,9 @@ def require_proper_scales(marginal: Marginal, mode: Mode, top: Array) -> None:
     evaluator, target = marginal.evaluator, marginal.evaluator.target
     for number in top:
         (name,) = target.names_of(number)
-        if not (isinstance(support := target.supports[name], Interval) and tuple(support.extent) == (0, np.inf)):
+        if not (
+            isinstance(support := target.supports[name], Interval) and tuple(support.extent) == (0, np.inf)
+        ):
             continue
         for side, end in ((-1, "0"), (1, "inf")):
             points = np.tile(mode.centre, (len(_RUNGS), 1))

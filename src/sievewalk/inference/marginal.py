@@ -40,7 +40,10 @@ class Marginal:
 
     def __call__(self, points: Array, standard: Array | float = 0.0) -> tuple[Array, Array]:
         """The log marginal densities, and the points with their fields at these standard values."""
-        workers, standard = self.evaluator.workers, np.broadcast_to(standard, (len(points), *self.numbers.shape))
+        workers, standard = (
+            self.evaluator.workers,
+            np.broadcast_to(standard, (len(points), *self.numbers.shape)),
+        )
         tasks = [
             functools.partial(self._program, points[at], standard[at]) for at in workers.shares(len(points))
         ]
@@ -53,9 +56,7 @@ class Marginal:
 
 
 @np.errstate(all="ignore")
-def at_marginal_mode(
-    marginal: Marginal, survey: Survey, top: Array, rng: np.random.Generator
-) -> Survey:
+def at_marginal_mode(marginal: Marginal, survey: Survey, top: Array, rng: np.random.Generator) -> Survey:
     """The survey with its one mode, and the starts, moved there. It is unchanged if the climb fails."""
     mode, field = survey.modes[0], marginal.numbers
     point, factor = mode.centre, np.diag(mode.widths[top])

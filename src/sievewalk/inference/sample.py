@@ -227,7 +227,8 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
             blocks = structure.non_centred(found.modes[0].centre, structure.numbers) if hierarchical else []
             require_proper(evaluator, found.starts[0], blocks, np.arange(target.size))
             require_identified(evaluator, found.modes[0])
-        if hierarchy and not found.approximation and (field := hierarchy.field):
+        are_peaks = len(found.modes) > 1 and all(mode.precision is not None for mode in found.modes)
+        if hierarchy and not (found.approximation or are_peaks) and (field := hierarchy.field):
             (level,) = field.levels
             marginal = Marginal(evaluator, level.normals[0], found.modes[0])
             require_identified_field(marginal, found.modes[0])

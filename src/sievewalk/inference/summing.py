@@ -7,6 +7,7 @@ import numpy as np
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, constant, ops, variable
+from sievewalk.graph.passes.dependence import WIDEST
 from sievewalk.graph.passes.tabulate import TooManyValuesError
 from sievewalk.graph.passes.work import work
 from sievewalk.inference.branches import climb_variants, peaks_given
@@ -14,6 +15,7 @@ from sievewalk.runtime.evaluator import Evaluator
 from sievewalk.steps.base import Step
 from sievewalk.steps.gibbs import Gibbs
 from sievewalk.target.cells import Cells, Piece, lay_out, pieces_of
+from sievewalk.target.hierarchy import Hierarchy
 from sievewalk.target.indicators import indicators
 from sievewalk.target.summed import Summed, TruncationError, UnsuitedSumError, bounds
 from sievewalk.target.survey import Survey
@@ -66,6 +68,8 @@ def _windows(whole: Target, names: list[str]) -> Iterator[Summed]:
     cells, window = lay_out(pieces, counts), _FIRST_WINDOW
     if cells.are_few and len(numbers) < len(whole.integers):  # the others' updates would only get dearer
         return
+    if cells.are_few and _joins_a_group(whole, numbers):
+        return
     may_cut = cells.steps == 1 and not cells.are_few and np.bincount(cells.cell, counts >= window).max() == 1
     while may_cut and counts.max() > 2 * window:
         if not _pays(pieces, short := lay_out(pieces, np.minimum(counts, window))):
@@ -74,6 +78,15 @@ def _windows(whole: Target, names: list[str]) -> Iterator[Summed]:
         window *= 2
     if _pays(pieces, cells):
         yield Summed(whole, names, pieces, cells)
+
+
+def _joins_a_group(whole: Target, numbers: Array) -> bool:
+    """Whether the sum would make one dense term of a large group or field, and so lose the moves that suit that."""
+    involved = np.concatenate([whole.involved[factor] for factor in whole.factors_with(numbers)])
+    if len(involved := np.setdiff1d(involved, numbers)) <= WIDEST:
+        return False
+    hierarchy = Hierarchy(whole, np.setdiff1d(np.arange(whole.size), numbers))
+    return hierarchy.has_hyperparameters and len(np.intersect1d(involved, hierarchy.latent)) > WIDEST
 
 
 def _pays(pieces: list[Piece], cells: Cells) -> bool:

@@ -28,7 +28,9 @@ class Sparse(Algebra):
         # If the dense rows are many, as with one for each part of a graph, they may be short enough for the factor.
         for spare in (values.shape[0] == 1, False):
             hessians = [sparse_hessian(cost, values, spare_dense_rows=spare) for _, cost in costs]
-            dense_rows = {row: None for each in hessians for node in each.dense_rows for row in arrays.ravel(node)}
+            dense_rows = {
+                row: None for each in hessians for node in each.dense_rows for row in arrays.ravel(node)
+            }
             if len(dense_rows) <= WIDEST_UNROLLED:
                 break
         rows, columns = np.hstack([np.array([each.rows, each.columns]) for each in hessians])

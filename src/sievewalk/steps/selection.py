@@ -19,14 +19,12 @@ from sievewalk.steps.base import Step
 from sievewalk.steps.random_walk import best_acceptance, first_scale
 from sievewalk.target.block import Block
 from sievewalk.target.coefficients import Coefficients, companions
-from sievewalk.target.indicators import is_separable, switches
+from sievewalk.target.indicators import MANY, is_separable, switches
 from sievewalk.target.partition import Neighbours
 from sievewalk.target.surrogate import is_paired
 from sievewalk.target.survey import Survey
 from sievewalk.target.target import Target
 
-# With more indicators than this, flips that each take a factorisation cost too much to be the main move.
-MANY = 40
 _FEWEST_UNITS, _MOST_COMPANIONS, _MOST_SCALES = 4, 64, 8
 # A flip that was certain could undo itself in the next try.
 _LIKELIEST_FLIP = 0.75

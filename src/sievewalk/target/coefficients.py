@@ -19,7 +19,7 @@ from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.target.block import Block
-from sievewalk.target.indicators import is_separable, ranges, switches
+from sievewalk.target.indicators import MANY, is_separable, ranges, switches
 from sievewalk.target.target import Position, Target, smooth_part
 
 _STEPS_IF_CURVED = 3
@@ -215,7 +215,8 @@ class Coefficients:
     def _shared_hessian(self) -> Node:
         """The stored one serves only if it proves exact at other values of the indicators and the rest."""
         exact, found, rng = self._exact_hessian(), switches(self.target), np.random.default_rng(0)
-        if work([exact]) < _CHEAP_HESSIAN or self.block.units > 1 or self.block.width <= PARTNERS:
+        is_cheap = work([exact]) < _CHEAP_HESSIAN and self.block.width <= MANY  # a surrogate needs it stored
+        if is_cheap or self.block.units > 1 or self.block.width <= PARTNERS:
             return exact
         point, curvature = found.all_on.copy(), self._stored
         point[self.block.numbers] = 0

@@ -21,13 +21,16 @@ from sievewalk.graph.values import evaluate
 from sievewalk.supports import Box, Integer
 from sievewalk.target.target import Factor, Target, combine, smooth_part
 
+# With more indicators than this, flips that each take a factorisation cost too much to be the main move.
+MANY = 40
 # Gibbs alone crosses easily between two normals whose precisions differ by less than this factor.
 _CONTRAST = 25
 # Enough that no integer matches a coefficient by chance, and that one which needs several is seen to come on.
 _READINGS, _FEWEST_ROUNDS = 64, 6
 _MOST_VALUES_IN_AN_ARRAY = 4
 _MOST_SCALES, _MANY_TERMS = 8, 16
-_LADDER = np.array(sorted(range(-24, 25, 2), key=abs))  # the free values among which a scale's prior peak is sought
+# The free values among which the peak of a scale's prior is sought. A tie goes to the least in size.
+_LADDER = np.array(sorted(range(-24, 25, 2), key=abs))
 
 
 @dataclass(frozen=True)
@@ -107,18 +110,18 @@ def _near_origin(rng: np.random.Generator, size: int) -> Array:
 
 
 def _settings(target: Target, scales: list[str]) -> Iterator[Array]:
-    """Free values for the unknown scales of switched priors, as a spike may be as wide as the slab at the origin.
+    """Free values for the unknown scales of switched priors: zero, the peaks of their own priors, and large ones.
 
-    Scales that are exchangeable, as those of a mixture's components are, stay alike in each.
+    At any one of these, a slab may be as narrow as its spike. Those of a mixture's components stay alike in all.
     """
     yield np.zeros(target.size)
     if not 0 < len(numbers := target.numbers_of(scales)) <= _MOST_SCALES:
         return
-    peak, axes = np.zeros(target.size), np.eye(1, target.size)[0]
+    peak = np.zeros(target.size)
     for number in numbers:
-        (own,) = (target.mask(target.numbers[name].ravel()) for name in target.names_of(number))
+        own = target.mask(target.numbers_of(target.names_of(number)))
         prior = combine([each for each in target.factors_with(number) if own[target.involved[each]].all()])
-        heights = [evaluate([prior], target.given(peak + each * np.roll(axes, number)))[0] for each in _LADDER]
+        heights = [evaluate([prior], target.given(peak + each * target.mask(number)))[0] for each in _LADDER]
         peak[number] = _LADDER[np.nan_to_num(heights, nan=-np.inf).argmax()]
     if peak.any() and abs(peak).max() < _LADDER.max():
         yield peak

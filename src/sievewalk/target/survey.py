@@ -30,6 +30,11 @@ class Mode:
         pulls = offsets if self.precision is None else offsets @ self.precision
         return np.asarray(-np.sum(offsets * pulls, axis=1) / 2 - self._log_volume)
 
+    def is_beside(self, other: Mode) -> bool:
+        """Whether the two are one mode, as when climbs stop at different points of a narrow ridge."""
+        centres = np.array([self.centre, other.centre])
+        return all(np.ptp(each.log_density(centres)) < 1 for each in (self, other))
+
     @cached_property
     def _log_volume(self) -> float:
         bend = 0 if self.precision is None else np.linalg.slogdet(self.precision)[1]
