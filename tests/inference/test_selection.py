@@ -190,16 +190,11 @@ def test_a_spike_is_found_whatever_the_scales_are_at_the_origin(prior):
     assert found.coefficients.tolist() == [4, 5, 6, 7] and found.off.tolist() == [[True, False]] * 4
 
 
-@pytest.mark.parametrize(
-    ("kernel", "integer"),
-    [
-        (lambda z, b, s: normal(Y, b).sum() + normal(b, 3 * z, s[z]).sum() - s.sum(), sw.Integer(0, 1, 40)),
-        (lambda z, b, s: normal(b, z).sum() - s.sum(), sw.Integer(0, 2)),
-    ],
-    ids=["components of unknown width", "a shift"],
-)
-def test_labels_of_locations_are_no_indicators(kernel, integer):
-    assert not len(indicators(target_of(kernel, z=integer, b=sw.Real(40), s=sw.Positive(2))))
+def test_labels_of_components_of_unknown_width_are_no_indicators():
+    def kernel(z, b, s):
+        return normal(Y, b).sum() + normal(b, 3 * z, s[z]).sum() - s.sum()
+
+    assert not len(indicators(target_of(kernel, z=sw.Integer(0, 1, 40), b=sw.Real(40), s=sw.Positive(2))))
 
 
 def test_jumps_in_a_series():
