@@ -141,7 +141,7 @@ def test_an_integer_that_is_not_kept_is_not_judged_by_its_last_values():
     def kernel(k, x):
         return stats.norm.logpdf(x, k, 0.05) + stats.binom.logpmf(k, 40, 0.5)
 
-    fit = sw.sample(sw.Model(kernel, k=sw.Integer(0, 40), x=sw.Real()), keep=["x"], rng=1)
+    fit = sw.sample(sw.Model(kernel, k=sw.Integer(0, 40), x=sw.Real()), keep=["x"], ess=10_000, rng=1)
     assert_mean((fit["x"] - 20) ** 2, 10.0025, within=2)
 
 
