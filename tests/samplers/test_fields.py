@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from invariance import Law, assert_invariant
-from running import assert_mean
+from running import assert_mean, run
 from scipy import linalg, sparse, stats
 
 import sievewalk as sw
@@ -146,3 +146,17 @@ def test_vague_priors_on_a_field_are_not_taken_for_improper():
 
     model = sw.Model(kernel, x=sw.Real(300), mean=sw.Real(), tau=sw.Positive())
     assert sw.sample(model, keep=["tau"], ess=400, rng=1).converged
+
+
+def test_a_kept_factor_leaves_the_draws_independent_of_how_the_run_is_cut(monkeypatch):
+    counts = np.random.default_rng(2).poisson(3, SIDE**2)
+
+    def kernel(x, s):
+        prior = -np.sum((x[FIRST] - x[SECOND]) ** 2) / 2 - x.sum() ** 2 - s
+        return prior + np.sum(counts * (1 + s * x) - np.exp(1 + s * x))
+
+    model = sw.Model(kernel, x=sw.Real(SIDE**2), s=sw.Positive())
+    whole = run(model, draws=40)
+    monkeypatch.setattr("sievewalk.runtime.chains._SLICE_SECONDS", 1e-9)
+    assert "sparse factor" in str(whole.plan)
+    assert np.array_equal(run(model, draws=40, threads=1)["x"], whole["x"])

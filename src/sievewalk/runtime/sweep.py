@@ -1,7 +1,7 @@
 """The program that runs chains: many sweeps of the moves, fused with the kernel into one native loop."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from sievewalk.graph import Array, Node, arrays, constant, loops, ops, variable
 from sievewalk.graph.node import ancestry, broadcast
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
+from sievewalk.graph.trees import leaves, refill
 from sievewalk.native.program import Program
 from sievewalk.runtime.workers import Workers
 from sievewalk.samplers.base import Nodes, Sampler
 from sievewalk.samplers.chain import Chain
+from sievewalk.target.block import Block
 from sievewalk.target.summed import Summed
 from sievewalk.target.target import Target
 
@@ -37,6 +39,12 @@ class Sweep:
     def __init__(self, target: Target, moves: Sequence[Move], keep: Sequence[str]) -> None:
         self.target, self.samplers = target, [move.sampler for move in moves]
         self.parts = _lasting_parts(target, self.samplers)
+        # These last only while the program runs, so that the state stays small.
+        self._by_products = [
+            node
+            for node in dict.fromkeys(node for each in self.samplers for node in each.block.by_products)
+            if _is_kept_up(target, self.samplers, node, lambda block: block.by_products)
+        ]
         shapes = [
             *(part.shape for part in self.parts),
             (),
@@ -60,22 +68,23 @@ class Sweep:
         first_sweep, rows, thin = counts
         self.switches = [variable((), int)] * draws_integers
 
-        def row(number: Node, old: _State) -> tuple[_State, dict[str, Node]]:
-            new = loops.repeat(
-                lambda turn, each: self._sweep(first_sweep + number * thin + turn, each), old, thin
+        def row(number: Node, old: _Carried) -> tuple[_Carried, dict[str, Node]]:
+            new, kept = loops.repeat(
+                lambda turn, each: self._sweep(first_sweep + number * thin + turn, *each), old, thin
             )
             values = target.values({name: new[0][name] for name in keep if name in target.free})
             if draws_integers:
                 new, integers = self._with_integers(new, keep)
                 values |= integers
-            return new, {FREE: arrays.flatten(list(new[0].values())), **values}
+            return (new, kept), {FREE: arrays.flatten(list(new[0].values())), **values}
 
         start = (
             target.unpack(state),
             [arrays.gather(state, [each]) for each in self.places],
             tuple(words),
         )
-        (position, rest, last_words), records = loops.scan(row, start, self.capacity, rows)
+        both = start, target.at(self._by_products, start[0])
+        ((position, rest, last_words), _), records = loops.scan(row, both, self.capacity, rows)
         self.records = list(records)
         self.shared = [counts, *(node for each in self.tuning for node in each.values()), *self.switches]
         self.inputs = [state, words, *self.shared]
@@ -85,7 +94,7 @@ class Sweep:
             *records.values(),
         ]
 
-    def _sweep(self, number: Node, state: _State) -> _State:
+    def _sweep(self, number: Node, state: _State, kept: list[Node]) -> _Carried:
         position, rest, words = state
         chain, count = Chain(self.target, position, Stream(words), number), len(self.parts)
         chain.remember(self.parts, rest[:count])
@@ -97,7 +106,10 @@ class Sweep:
         ]
         statistics += [constant(0.0)] * len(self.switches)
         totals = [total + statistic for total, statistic in zip(rest[count + 1 :], statistics, strict=True)]
-        return chain.position, [*chain.recall(self.parts), chain.nan_count, *totals], chain.stream.words
+        new = chain.position, [*chain.recall(self.parts), chain.nan_count, *totals], chain.stream.words
+        both = new, chain.recall(self._by_products)
+        known = dict(zip(self.target.at(self._by_products, position), kept, strict=True))
+        return refill(both, substitute(leaves(both), known))
 
     def _with_integers(self, state: _State, keep: Sequence[str]) -> tuple[_State, dict[str, Node]]:
         (position, rest, words), target = state, self.target
@@ -148,23 +160,31 @@ class Stepper:
 
 
 _State = tuple[dict[str, Node], list[Node], tuple[Node, ...]]
+_Carried = tuple[_State, list[Node]]
 
 
 def _lasting_parts(target: Target, samplers: Sequence[Sampler]) -> list[Node]:
     """The densities that are worth carrying over: every sampler that changes one keeps it up to date, and
     tuning cannot change it."""
-    lasting, tuned = [], {node for sampler in samplers for node in sampler.variables.values()}
-    for part in dict.fromkeys(
+    tuned = {node for sampler in samplers for node in sampler.variables.values()}
+    parts = dict.fromkeys(
         part for sampler in samplers if sampler.uses_density for part in sampler.block.parts
-    ):
-        names = set(target.names_in(part))
-        if tuned.isdisjoint(ancestry([part])) and all(
-            sampler.uses_density and part in sampler.block.parts
-            for sampler in samplers
-            if names & set(sampler.block.written)
-        ):
-            lasting.append(part)
-    return lasting
+    )
+    return [
+        part
+        for part in parts
+        if tuned.isdisjoint(ancestry([part]))
+        and _is_kept_up(target, samplers, part, lambda block: block.parts)
+    ]
+
+
+def _is_kept_up(
+    target: Target, samplers: Sequence[Sampler], node: Node, kept: Callable[[Block], list[Node]]
+) -> bool:
+    names = set(target.names_in(node))
+    return all(
+        each.uses_density and node in kept(each.block) for each in samplers if names & set(each.block.written)
+    )
 
 
 def _apply(sampler: Sampler, chain: Chain, tuning: Nodes) -> list[Node]:

@@ -90,9 +90,11 @@ class Chain:
         log_ratio = proposed - self.log_density(block) + log_hastings
         accepted = ops.log(self.stream.uniform(block.shape[:1])) < log_ratio  # false if NaN
         self.nan_count = self.nan_count + arrays.total(ops.cast(ops.isnan(proposed), float))
+        kept = block.by_products
+        pairs = zip([*parts, *self.target.at(kept, proposal)], [*old, *self.recall(kept)], strict=True)
         self.position = block.choose(accepted, proposal, self.position)
         taken = accepted[0] if accepted.size == 1 else accepted
-        self.remember(block.parts, [ops.where(taken, *pair) for pair in zip(parts, old, strict=True)])
+        self.remember([*block.parts, *kept], [ops.where(taken, *pair) for pair in pairs])
         return accepted
 
     def scan[Output](

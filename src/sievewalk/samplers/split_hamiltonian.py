@@ -63,7 +63,8 @@ class SplitHamiltonian(Sampler):
 
     def work(self, tuning: Tuning, info: Info) -> float:
         step = 3 * self.block.work + 2 * self.normal.solving_work
-        return self.normal.work + WORK_OF_A_COORDINATE * self.block.numbers.size + self._steps(tuning) * step
+        finding = 0 if self.normal.by_products else self.normal.work
+        return finding + WORK_OF_A_COORDINATE * self.block.numbers.size + (1 + self._steps(tuning)) * step
 
     def remarks(self, tuning: Tuning, info: Info) -> list[str]:
         steps = self._steps(tuning)

@@ -111,6 +111,11 @@ class Block:
         return [combine(group) if self.shape[0] == 1 else self._by_unit(group) for group in groups if group]
 
     @property
+    def by_products(self) -> list[Node]:
+        """Dear arrays that `parts` are made from, which are worth keeping for the next sweep."""
+        return []
+
+    @property
     def owns_its_factors(self) -> bool:
         """Whether `parts` add up to the whole of the factors, leaving out no entry that involves no unit."""
         return self.shape[0] == 1 or all((self._owners(factor) != NONE).all() for factor in self.factors)

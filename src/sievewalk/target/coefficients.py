@@ -80,6 +80,8 @@ class Coefficients:
     gradient for each column, so if that is dear it is a stored "curvature", rescaled to follow the other parameters.
     """
 
+    by_products = ()  # its factor follows the indicators, and is found anew in each sweep
+
     def __init__(self, block: Block) -> None:
         self.block, self.target, self.values = block, block.target, variable(block.shape)
         target, values = self.target, self.values

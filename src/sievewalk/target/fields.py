@@ -10,6 +10,7 @@ from sievewalk.graph.node import ancestry, broadcast, compact, dependents
 from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.terms import ONE
 from sievewalk.graph.rewrite import rebuild, substitute
+from sievewalk.graph.trees import leaves
 from sievewalk.numerics.algebra import WIDEST_UNROLLED, Algebra, Matrix, Vector
 from sievewalk.numerics.sparse import Sparse
 from sievewalk.supports import Interval, Real
@@ -19,6 +20,7 @@ from sievewalk.target.origin import JACOBIAN
 from sievewalk.target.target import Factor, Position, smooth_part
 
 _MOST_HESSIANS = 12  # each is compiled by itself
+_LARGEST_KEPT_FACTOR = 2**20
 _FARTHEST_MODE = 4  # in scales from the reference. A Newton step beyond that has overshot.
 
 
@@ -62,6 +64,12 @@ class FieldNormal(ConditionalNormal):
                 )
         costs = [(weight, -sum(terms, constant(0.0))) for (weight, _), terms in groups.items()]
         return costs if len(costs) <= _MOST_HESSIANS else [(ONE, -sum(totals, constant(0.0)))]
+
+    @property
+    def by_products(self) -> list[Node]:
+        """None of a huge factor, which would take several more copies of it."""
+        changing = [each for each in leaves(self._parts) if self.block.target.names_in(each)]
+        return list(dict.fromkeys(changing)) if self.entries <= _LARGEST_KEPT_FACTOR else []
 
     def force(self, position: Position, standard: Node) -> Node:
         """The gradient in the standard values of what the log density has besides the normal."""

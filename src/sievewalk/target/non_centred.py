@@ -59,6 +59,10 @@ class NonCentred(Block):
         return [*group.parts, combine(rest), volume]
 
     @property
+    def by_products(self) -> list[Node]:
+        return [each for normal in self.normals for each in normal.by_products if self.units == 1]
+
+    @property
     def smooth_density(self) -> Node:
         return super().smooth_density + self.log_volume
 

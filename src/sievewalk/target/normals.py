@@ -46,6 +46,11 @@ class NormalApproximation:
         offsets = self.algebra.solve_transposed(factor, [a - b for a, b in zip(standard, shift, strict=True)])
         return self.algebra.join([a + b for a, b in zip(origin, offsets, strict=True)])
 
+    @property
+    def by_products(self) -> list[Node]:
+        """What it costs less to keep from sweep to sweep than to find again."""
+        return []
+
     @cached_property
     def log_volume(self) -> Node:
         """The log Jacobian of `restore`."""
