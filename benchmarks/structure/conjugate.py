@@ -1,7 +1,8 @@
 """Conjugate structure, against samplers derived by hand: `python benchmarks/structure/conjugate.py [var] [mixture]`.
 
-A rate is the least bulk or tail ESS of any entry, for each second of processor time in the whole call. A mixture's
-components are first sorted by their means, so that swaps of labels do not count as mixing. It needs R and bayesm.
+A rate is the least bulk or tail ESS of any entry, for each second of processor time in the whole call, on one thread.
+A mixture's components are first sorted by their means, so that swaps of labels do not count as mixing.
+It needs R and bayesm.
 """
 
 import subprocess
@@ -29,7 +30,7 @@ def least_ess(draws: np.ndarray) -> float:
 
 def timed(model: sw.Model, steps: list | None = None) -> tuple[sw.Fit, float]:
     start = time.process_time()
-    return sw.sample(model, steps, rng=1), time.process_time() - start
+    return sw.sample(model, steps, rng=1, threads=1), time.process_time() - start
 
 
 def autoregressions(count: int, lags: int) -> dict[str, tuple[sw.Model, list]]:

@@ -5,7 +5,6 @@ the structure of the graph.
 """
 
 import contextlib
-import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,6 +19,7 @@ from sievewalk.graph.passes.sparsity import TooDenseError
 from sievewalk.inference.holding import single_integers
 from sievewalk.inference.modes import FEW_COORDINATES
 from sievewalk.inference.symmetries import MOST_MAPS, relabellings
+from sievewalk.numerics.algebra import WIDEST_UNROLLED
 from sievewalk.samplers.base import WORK_OF_A_COORDINATE
 from sievewalk.samplers.by_component import ByComponent
 from sievewalk.samplers.independence import Independent, mixture_tuning
@@ -50,64 +50,61 @@ _GRADIENTS_A_DRAW = 30
 
 
 def candidates(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
+    """Each is built only when it is asked for, so a plan that is never reached costs nothing."""
     target, numbers = hierarchy.target, hierarchy.numbers
-    whole, everything = Block(target, numbers[None]), Block(target, np.arange(target.size)[None])
     if mixture := survey.approximation:
-        yield [
-            Move(MetropolisHastings(whole, Independent()), mixture_tuning(mixture, len(mixture.components)))
-        ]
+        sampler = MetropolisHastings(Block(target, numbers[None]), Independent())
+        yield [Move(sampler, mixture_tuning(mixture, len(mixture.components)))]
 
-    def jumps() -> list[Move]:
-        """Only a proposal that knows all the modes gets their weights right. Integers are part of a mode."""
-        if not survey.needs_jumps:
-            return []
-        return [fitted_move(everything, survey, alone=False), *_swaps(target, survey.symmetries)]
-
-    def non_centred(among: Array) -> list[Move]:
-        return [slice_move(block, survey) for block in hierarchy.non_centred(survey.modes[0].centre, among)]
-
-    dense = not hierarchy.levels and is_multivariate_regression(target)
-    gibbs = functools.cache(lambda: _by_conjugacy(hierarchy, survey))
-
-    def by_conjugacy(*, cheap: bool) -> Iterator[list[Move]]:
-        suited = dense or not (hierarchy.levels or hierarchy.field)
-        hamiltonian = _GRADIENTS_A_DRAW * (3 * target.work + WORK_OF_A_COORDINATE * target.size)
-        if suited and gibbs() and (sum(move.work for move in gibbs()) < hamiltonian) == cheap:
-            yield jumps() + gibbs() + non_centred(numbers)
-
-    if dense:
-        yield from by_conjugacy(cheap=True)
-    for structure in filter(None, (hierarchy.field, hierarchy if hierarchy.levels else None)):
+    structures = [each for each in (hierarchy.field, hierarchy) if each and each.levels]
+    for structure in structures:
         with contextlib.suppress(NotDifferentiableError, TooDenseError):
-            moves, unfitted = _by_level(structure, survey)
-            # The joint peaks of many units in a mixture say little of its mass, and no jump among them is accepted.
-            mixed = target.size > FEW_COORDINATES and any(
-                isinstance(each.sampler, ByComponent) for each in moves
-            )
-            yield (_relabellings(hierarchy, survey) if mixed else jumps()) + moves + non_centred(unfitted)
-    if not dense:
-        yield from by_conjugacy(cheap=True)
+            yield _by_level(structure, hierarchy, survey)
+
+    # A level's own moves already draw it from its conditional, if that is normal.
+    gibbs = [] if structures else _by_conjugacy(hierarchy, survey)
+    hamiltonian_work = _GRADIENTS_A_DRAW * (3 * target.work + WORK_OF_A_COORDINATE * target.size)
+    is_cheap = sum(move.work for move in gibbs) < hamiltonian_work
+    if gibbs and is_cheap:
+        yield _jumps(target, survey) + gibbs + _interwoven(hierarchy, survey, numbers)
+    yield from _all_at_once(hierarchy, survey)
+    if gibbs and not is_cheap:
+        yield _jumps(target, survey) + gibbs + _interwoven(hierarchy, survey, numbers)
+
+    slices = Slice().moves(target, numbers, survey)
+    yield _jumps(target, survey) + slices + _interwoven(hierarchy, survey, numbers)
+
+
+def _all_at_once(hierarchy: Hierarchy, survey: Survey) -> Iterator[list[Move]]:
+    """Hamiltonian Monte Carlo or, if there is no gradient, a fitted proposal."""
+    target, numbers = hierarchy.target, hierarchy.numbers
+    whole = Block(target, numbers[None])
     try:
-        if interwoven := non_centred(numbers):
-            yield [*jumps(), hamiltonian_move(whole, survey, refines=False), *interwoven]
+        if interwoven := _interwoven(hierarchy, survey, numbers):
+            yield [*_jumps(target, survey), hamiltonian_move(whole, survey, refines=False), *interwoven]
+        moves = _jumps(target, survey)
         # In few dimensions, a t's draws take a chain to a far tail and back, where paths would only diffuse. So
         # would Gibbs along a ridge that an integer shares, which nothing else here can follow.
         joint = Block(target, np.union1d(numbers, single_integers(target))[None])
-        few = joint.width <= WIDEST_MIXTURE
-        tails = (
-            [fitted_move(joint, survey, alone=joint.width > whole.width)]
-            if few and not survey.needs_jumps
-            else []
-        )
-        yield [*jumps(), *tails, hamiltonian_move(whole, survey)]
+        if joint.width <= WIDEST_MIXTURE and not survey.needs_jumps:
+            moves.append(fitted_move(joint, survey, alone=joint.width > whole.width))
+        yield [*moves, hamiltonian_move(whole, survey)]
     except NotDifferentiableError:
-        yield [
-            *(jumps() if len(numbers) < target.size else []),
-            fitted_move(whole, survey),
-            *non_centred(numbers),
-        ]
-    yield from by_conjugacy(cheap=False)
-    yield jumps() + Slice().moves(target, numbers, survey) + non_centred(numbers)
+        moves = _jumps(target, survey) if len(numbers) < target.size else []
+        yield [*moves, fitted_move(whole, survey), *_interwoven(hierarchy, survey, numbers)]
+
+
+def _interwoven(hierarchy: Hierarchy, survey: Survey, among: Array) -> list[Move]:
+    """Slice steps on the scales of each group among these coordinates, with the group non-centred by its prior."""
+    return [slice_move(block, survey) for block in hierarchy.non_centred(survey.modes[0].centre, among)]
+
+
+def _jumps(target: Target, survey: Survey) -> list[Move]:
+    """Only a proposal that knows all the modes gets their weights right. Integers are part of a mode."""
+    if not survey.needs_jumps:
+        return []
+    everything = Block(target, np.arange(target.size)[None])
+    return [fitted_move(everything, survey, alone=False), *_swaps(target, survey.symmetries)]
 
 
 def _swaps(target: Target, maps: Array | None) -> list[Move]:
@@ -141,10 +138,10 @@ def level_move(normal: ConditionalNormal | ComponentNormals, survey: Survey) -> 
     )
 
 
-def _by_level(hierarchy: Hierarchy, survey: Survey) -> tuple[list[Move], Array]:
+def _by_level(hierarchy: Hierarchy, whole: Hierarchy, survey: Survey) -> list[Move]:
     """Each level moves by itself, and then non-centred with its hyperparameters. Those may also move by themselves.
 
-    Also returns the coordinates that this leaves in a funnel.
+    Those that this leaves in a funnel are interwoven, as groups of the `whole` hierarchy.
     """
     moves: list[Move] = []
     target, still, unfitted = hierarchy.target, hierarchy.top, hierarchy.top
@@ -152,9 +149,9 @@ def _by_level(hierarchy: Hierarchy, survey: Survey) -> tuple[list[Move], Array]:
         above = hierarchy.above(level)
         if len(level.blocks) == 1 and (components := component_normals(level.blocks[0])):
             moves.append(level_move(components, survey))
-            if len(above) > _MOST_NON_CENTRED_ALONE:  # no one normal follows so many closely enough
-                unfitted = np.union1d(unfitted, level.numbers)
-                continue
+            if 0 < len(above) <= _MOST_NON_CENTRED_ALONE:  # no one normal follows more of them closely enough
+                moves.append(fitted_move(NonCentred(above, [components.blend]), survey))
+            continue
         normals = level.normals
         moves += [level_move(normal, survey) for normal in normals]
         if 0 < len(above) <= 2.5 * WIDEST_MIXTURE:
@@ -166,11 +163,16 @@ def _by_level(hierarchy: Hierarchy, survey: Survey) -> tuple[list[Move], Array]:
     for own in hierarchy.sets(hierarchy.top if len(hierarchy.top) > _MOST_NON_CENTRED_ALONE else still):
         drawn, left = _conjugate(target, own, survey) if len(own) > _MOST_SLICED else ([], own)
         moves += drawn + _centred(target, left, survey, refines=bool(np.isin(left, still).any()))
-    return moves, unfitted
+    # No jump of many units at once is accepted, and those of a mixture need none when its labels swap.
+    mixed = target.size > FEW_COORDINATES and any(isinstance(each.sampler, ByComponent) for each in moves)
+    jumps = _relabellings(whole, survey) if mixed else _jumps(target, survey)
+    return jumps + moves + _interwoven(whole, survey, unfitted)
 
 
 def _by_conjugacy(hierarchy: Hierarchy, survey: Survey) -> list[Move]:
     """Gibbs draws and other moves for the rest, or none if that would be most of the coordinates."""
+    if len(hierarchy.latent) > WIDEST_UNROLLED and not is_multivariate_regression(hierarchy.target):
+        return []  # a draw of so many would take the factor that was too dear for a field
     drawn, left = _conjugate(hierarchy.target, hierarchy.numbers, survey)
     return drawn and drawn + _centred(hierarchy.target, left, survey, refines=True)
 
@@ -185,9 +187,8 @@ def _conjugate(target: Target, numbers: Array, survey: Survey) -> tuple[list[Mov
     names = [] if slow else [name for name in names if may_be_conjugate(target, [name])]
     if 2 * len(target.numbers_of(names)) > len(numbers):
         drawn, failed = conjugate_moves(target, names, survey)
-        if 2 * len(left := np.union1d(failed, np.setdiff1d(numbers, target.numbers_of(names)))) < len(
-            numbers
-        ):
+        left = np.union1d(failed, np.setdiff1d(numbers, target.numbers_of(names)))
+        if 2 * len(left) < len(numbers):
             return drawn, left
     return [], numbers
 

@@ -18,6 +18,8 @@ from sievewalk.inference.modes import FEW_COORDINATES, MOST_MODES, Census, Climb
 from sievewalk.inference.starts import Scatter
 from sievewalk.inference.symmetries import MOST_MAPS, images_of, usual_maps
 from sievewalk.runtime.evaluator import Evaluator
+from sievewalk.target.components import ComponentNormals
+from sievewalk.target.integrated import Integrated, integrable_units
 from sievewalk.target.survey import Mode, Survey, nearest_mode
 
 # The work of the first round of climbs, and of all of them if the density proves rugged. A billion takes about 15 ms.
@@ -37,6 +39,8 @@ def explore(
     census = Census(climber, dense=target.size <= FEW_COORDINATES or not hierarchical)
     first = _first_points(climber, scatter, given)
     with target.kernel.caller.forgiving():
+        if not census.dense and (marginal := _with_units_integrated(climber, first, given)):
+            return marginal
         census.add(first)
         if not target.is_log_concave:
             _search(census, scatter)
@@ -59,6 +63,41 @@ def explore(
     if not np.isfinite(heights := evaluator.values(survey.starts)).all():
         raise _no_density(evaluator, survey.starts[[heights.argmin()]], "the start", "Give another init.")
     return survey
+
+
+def _with_units_integrated(climber: Climber, first: Array, given: Array) -> Survey | None:
+    """A survey of the hyperparameters of a mixture prior. There is none if Laplace's method leads far astray."""
+    whole, rng = climber.evaluator, climber.rng
+    if not whole.has_gradient or not (components := integrable_units(whole.target)):
+        return None
+    point = _typical_point(climber, components, first)
+    target = Integrated(components, point, guess := climber.widths(point[None], np.ones(len(point)))[0])
+    marginal = Evaluator(target, whole.workers, whole.monitor)
+    try:
+        found = explore(marginal, given[:, target.kept], rng, hierarchical=False, approximate=False)
+    except ModelError:  # the search of the whole target can say what is wrong
+        return None
+    centres = np.array([target.completed(mode.centre) for mode in found.modes])
+    starts = np.where(np.isnan(given), [target.completed(each) for each in found.starts], given)
+    # Expanded afresh about the best mode, the density there must agree to within a nat a coordinate.
+    best = found.modes[0].centre
+    error = target.height(best) - Integrated(components, centres[0], guess).height(best)
+    if not (abs(error) < components.block.numbers.size and np.isfinite(whole.values(starts)).all()):
+        return None
+    widths = climber.widths(centres, guess)
+    modes = [Mode(centres[at], widths[at], None, mode.log_mass) for at, mode in enumerate(found.modes)]
+    maps = None if found.symmetries is None else target.completed_maps(found.symmetries)
+    return Survey(modes, starts, found.account, found.complete, maps)
+
+
+def _typical_point(climber: Climber, components: ComponentNormals, first: Array) -> Array:
+    """Fits the units alone, and then the rest with them integrated out. A joint climb would go down the funnel."""
+    whole, ones = climber.evaluator, np.ones(first.shape[1])
+    own = ones * whole.target.mask(components.block.numbers)
+    target = Integrated(components, climber.climb(first[:1], own, retreat=False).points[0], ones)
+    marginal = Climber(Evaluator(target, whole.workers, whole.monitor), Scatter(target, climber.rng))
+    ends = marginal.climb(first[:, target.kept], ones[target.kept])
+    return target.completed(ends.points[ends.heights.argmax()])
 
 
 def _search(census: Census, scatter: Scatter) -> None:

@@ -13,7 +13,7 @@ from sievewalk.supports import Box, Covariance, Simplex
 from sievewalk.target.target import Target
 
 MOST_MAPS = 16  # in one move, as each is compiled by itself
-_MOST_LABELS = 12
+_MOST_LABELS, _MOST_SHARES = 12, 3
 
 
 def usual_maps(target: Target, linear: Array, most: int) -> Array:
@@ -30,18 +30,24 @@ def images_of(target: Target, point: Array, maps: Array) -> Array:
 def relabellings(target: Target) -> Iterator[Array]:
     same, seen = np.arange(1.0, target.size + 1), set()
     simplexes = [target.numbers[name] for name, each in target.supports.items() if isinstance(each, Simplex)]
+    shares = target.numbers_of(
+        name for name, each in target.supports.items() if not each.shape and tuple(each.extent) == (0, 1)
+    )
     for length, owns in itertools.chain(_like_parameters(target), _slices(target)):
         for pair in map(list, itertools.combinations(range(length), 2)):
             row = same.copy()
             for own in owns:
                 row[own[pair]] = same[own[pair[::-1]]]
             for own in (each for each in simplexes if len(each) == length - 1):
-                shares = np.append(same[own], 0)
-                shares[pair] = shares[pair[::-1]]
-                row[own] = shares[:-1]
-            if row.tobytes() not in seen:
-                seen.add(row.tobytes())
-                yield row
+                ratios = np.append(same[own], 0)
+                ratios[pair] = ratios[pair[::-1]]
+                row[own] = ratios[:-1]
+            # The weights of two components may be written as p and 1 - p.
+            flips = [target.mask(each) for each in shares[: _MOST_SHARES * (length == 2)]]
+            for each in [*(np.where(flip, -row, row) for flip in flips), row]:
+                if each.tobytes() not in seen:
+                    seen.add(each.tobytes())
+                    yield each
 
 
 def _slices(target: Target) -> Iterator[tuple[int, list[Array]]]:

@@ -1,5 +1,6 @@
 """Normal approximations to the conditionals of units whose prior is a mixture: one for each of its components."""
 
+import functools
 import math
 
 from sievewalk.graph import Node, arrays, constant, ops, variable
@@ -8,10 +9,10 @@ from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import rebuild
 from sievewalk.graph.trees import leaves, refill
 from sievewalk.graph.values import is_elementwise
-from sievewalk.numerics.algebra import WIDEST_UNROLLED, Rows
+from sievewalk.numerics.algebra import WIDEST_UNROLLED, Matrix, Rows, Vector
 from sievewalk.target.block import Block
 from sievewalk.target.normals import NormalApproximation
-from sievewalk.target.target import Factor, smooth_part
+from sievewalk.target.target import Factor, Target, smooth_part
 
 _MOST_COMPONENTS = 8  # as each is compiled by itself
 
@@ -29,9 +30,11 @@ class ComponentNormals:
         rest, *heights = target.at([rest, *components], block.write(target.free, reference))
         shared, zero = rows.derivatives(-rest, reference), constant(0.0)
         diagonal = [[*[zero] * at, 1 / scale] for at, scale in enumerate(rows.split(scales))]
+        self.heights = heights  # each component's log density at the reference
         self.normals: list[NormalApproximation] = []
         self.log_volumes: list[Node] = []
         self.log_weights: list[Node] = []
+        self._derivatives: list[tuple[Vector, Matrix]] = []
         for height in heights:
             own = leaves(rows.derivatives(-height, reference))
             slope, bend = refill(shared, [a + b for a, b in zip(leaves(shared), own, strict=True)])
@@ -40,6 +43,7 @@ class ComponentNormals:
             usable = ops.isfinite(rows.dot(shift, shift) + factor[-1][-1])
             pairs = zip(leaves((factor, shift)), leaves((diagonal, [zero] * block.width)), strict=True)
             factor, shift = refill((factor, shift), [ops.where(usable, *pair) for pair in pairs])
+            self._derivatives.append((slope, bend))
             self.normals.append(NormalApproximation(block, rows, rows.split(reference), factor, shift))
             self.log_volumes.append(-ops.log(math.prod(rows.diagonal(factor), start=constant(1.0))))
             self.log_weights.append(height + rows.dot(shift, shift) / 2 + self.log_volumes[-1])
@@ -52,6 +56,22 @@ class ComponentNormals:
         self.work = (
             work(self.log_weights) - work(fixed) + 4 * len(heights) * block.numbers.size * (block.width + 12)
         )
+
+    @property
+    def blend(self) -> NormalApproximation:
+        """One normal that changes smoothly with the other parameters, so that they can carry the units with them.
+
+        It averages the components' slopes and curvatures, by the roots of their weights.
+        """
+        rows, top = self.algebra, functools.reduce(ops.maximum, self.log_weights)
+        roots = [ops.exp((each - top) / 2) for each in self.log_weights]
+        means = [
+            sum((root * each for root, each in zip(roots, column, strict=True)), constant(0.0)) / sum(roots)
+            for column in zip(*map(leaves, self._derivatives), strict=True)
+        ]
+        slope, bend = refill(self._derivatives[0], means)
+        factor, origin = rows.cholesky(bend), rows.split(self.variables["reference"])
+        return NormalApproximation(self.block, rows, origin, factor, rows.solve(factor, slope))
 
 
 def component_normals(block: Block) -> ComponentNormals | None:
@@ -71,6 +91,11 @@ def component_normals(block: Block) -> ComponentNormals | None:
             shifts = [each for each in ties if each.entries in inside and _is_shift(each.entries)]
             return ComponentNormals(block, [tie, *shifts], [arrays.ravel(each) for each in components])
     return None
+
+
+def has_mixture(target: Target) -> bool:
+    """A quick test that `component_normals` may find one."""
+    return any(each.entries.size > 1 and _components(each.entries) for each in target.factors)
 
 
 def _is_shift(node: Node) -> bool:

@@ -20,7 +20,7 @@ from sievewalk.numerics.algebra import WIDEST_UNROLLED
 from sievewalk.supports import Box, Covariance, Interval, Support
 from sievewalk.target.block import Block
 from sievewalk.target.families import Conditional, Normal, families
-from sievewalk.target.kronecker import Kronecker
+from sievewalk.target.kronecker import Kronecker, has_two_factors
 from sievewalk.target.partition import Neighbours
 from sievewalk.target.survey import Mode, Survey
 from sievewalk.target.target import Target, smooth_part
@@ -61,7 +61,7 @@ def conditionals(target: Target, names: Sequence[str], survey: Survey) -> list[C
     found, points = [], _points(target, survey)
     for group in groups:
         with contextlib.suppress(NotDifferentiableError, TooDenseError):
-            guesses = _guesses(target, group, survey.modes[0], points[1])
+            guesses = _guesses(target, group, survey.modes[0], points)
             if fitting := next((each for each in guesses if _fits(each, survey.modes[0], points)), None):
                 found.append(fitting)
             elif len(group) > 1:
@@ -91,7 +91,7 @@ def _points(target: Target, survey: Survey) -> list[Array]:
     return [mode.centre, mode.centre + offset, survey.starts[-1]]
 
 
-def _guesses(target: Target, names: list[str], mode: Mode, other: Array) -> Iterator[Conditional]:
+def _guesses(target: Target, names: list[str], mode: Mode, points: list[Array]) -> Iterator[Conditional]:
     """The cheapest to draw from come first."""
     graph = Neighbours(target, numbers := target.numbers_of(names))
     if len(names) == 1:
@@ -103,9 +103,10 @@ def _guesses(target: Target, names: list[str], mode: Mode, other: Array) -> Iter
     tables = graph.components(WIDEST_UNROLLED) or []
     block = Block(target, tables[0] if len(tables) == 1 else numbers[None])
     for table in _tables([target.numbers[name] for name in names]) if block.width > WIDEST_UNROLLED else ():
+        matrix = Block(target, table.reshape(1, -1))
         with contextlib.suppress(np.linalg.LinAlgError):
-            if len(table) <= _MOST_ROWS:
-                yield Kronecker(Block(target, table.reshape(1, -1)), len(table), mode, other)
+            if len(table) <= _MOST_ROWS and has_two_factors(matrix, len(table), mode, points):
+                yield Kronecker(matrix, len(table), mode, points[1])
     yield Normal(block, mode)
 
 

@@ -18,6 +18,7 @@ from sievewalk.graph.values import evaluate
 from sievewalk.numerics.algebra import WIDEST_UNROLLED
 from sievewalk.supports import Real
 from sievewalk.target.block import Block
+from sievewalk.target.conjugacy import is_multivariate_regression, may_be_conjugate
 from sievewalk.target.fields import conditional_normal
 from sievewalk.target.non_centred import NonCentred
 from sievewalk.target.normals import ConditionalNormal, PriorNormal
@@ -88,6 +89,9 @@ class Hierarchy:
         ]:
             return None
         target, field, block = self.target, self.latent, Block(self.target, self.latent[None])
+        dense = not self.levels and is_multivariate_regression(target)
+        if dense and all(may_be_conjugate(target, [name]) for name in block.names):
+            return None  # its factor would be dense, and Gibbs draws need none
         values = variable(block.shape)
         ordered = ancestry([block.on_natural_scale(block.smooth_density, values)])
         linear, locations = [node for node, each in degrees(ordered, [values]).items() if each == 1], [values]

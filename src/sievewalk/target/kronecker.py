@@ -11,10 +11,31 @@ from sievewalk.graph import Array, Node, arrays, variable
 from sievewalk.graph.linear_algebra import over_stack
 from sievewalk.graph.partial import along
 from sievewalk.graph.random import Stream
+from sievewalk.graph.values import evaluate
 from sievewalk.target.block import Block
 from sievewalk.target.families import Conditional, slope_at
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Position
+
+
+def has_two_factors(block: Block, rows: int, mode: Mode, points: list[Array]) -> bool:
+    """A test that takes two gradients at each point, where the basis takes three for each row.
+
+    If the precision is A x P + B x Q, its product with any u v' has columns in the span of Au and Bu.
+    """
+    rng, target, widths = np.random.default_rng(0), block.target, mode.widths[block.numbers].reshape(rows, -1)
+    slope, products = block.gradient(target.free, block.read(target.free)), []
+    direction = widths[:, :1] * rng.normal(size=(rows, 1))
+    for point in points:
+        moved = point.copy()
+        moved[block.numbers[0]] += (
+            direction * widths[0] / widths[0, 0] * rng.normal(size=len(widths.T))
+        ).ravel()
+        before, after = (evaluate([slope], target.given(each))[0] for each in (point, moved))
+        product = (after - before).reshape(widths.shape) * widths[:, :1] * widths[0] / widths[0, 0]
+        products.append(product / np.linalg.norm(product))
+    sizes = np.linalg.svdvals(np.nan_to_num(np.hstack(products)))
+    return bool((sizes[2:] < 1e-5).all())
 
 
 class Kronecker(Conditional):
