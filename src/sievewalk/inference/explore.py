@@ -27,6 +27,8 @@ _FIRST_WORK, _MOST_WORK = 2e9, 5e11
 _FEWEST_CLIMBS, _MOST_CLIMBS = 16, 4096
 # The search ends when a climb is this many times likelier to reach a known mode than a new peak, however low.
 _ODDS = 10
+# No jump carries many units between modes. A chain that began in one so light would give it far too much weight.
+_LEAST_SHARE = 0.01
 
 
 @np.errstate(all="ignore")
@@ -78,16 +80,27 @@ def _with_units_integrated(climber: Climber, first: Array, given: Array) -> Surv
     except ModelError:  # the search of the whole target can say what is wrong
         return None
     centres = np.array([target.completed(mode.centre) for mode in found.modes])
-    starts = np.where(np.isnan(given), [target.completed(each) for each in found.starts], given)
-    # Expanded afresh about the best mode, the density there must agree to within a nat a coordinate.
-    best = found.modes[0].centre
-    error = target.height(best) - Integrated(components, centres[0], guess).height(best)
-    if not (abs(error) < components.block.numbers.size and np.isfinite(whole.values(starts)).all()):
+    # The expansion favours the modes that are near it, so each is weighed again with its own. Mirror images share one.
+    masses = np.array([mode.log_mass for mode in found.modes])
+    _, distinct, kinds = np.unique(masses.round(2), return_index=True, return_inverse=True)
+    errors = np.array([target.error(centres[at]) for at in distinct])[kinds]
+    if not (abs(errors) < components.block.numbers.size).all():
         return None
-    widths = climber.widths(centres, guess)
-    modes = [Mode(centres[at], widths[at], None, mode.log_mass) for at, mode in enumerate(found.modes)]
+    masses -= errors
+    heavy = np.argsort(-masses, kind="stable")[: np.sum(masses > masses.max() + np.log(_LEAST_SHARE))]
+    starts = _near_modes(
+        marginal, Scatter(target, rng), [found.modes[at] for at in heavy], given[:, target.kept]
+    )
+    starts = np.where(np.isnan(given), [target.completed(each) for each in starts], given)
+    if not np.isfinite(whole.values(starts)).all():
+        return None
+    widths = climber.widths(centres[heavy], guess)
+    modes = [Mode(centres[at], own, None, masses[at]) for at, own in zip(heavy, widths, strict=True)]
+    account = found.account + " No chain began in those with under 1% of the mass of the heaviest." * (
+        len(heavy) < len(masses)
+    )
     maps = None if found.symmetries is None else target.completed_maps(found.symmetries)
-    return Survey(modes, starts, found.account, found.complete, maps)
+    return Survey(modes, starts, account, found.complete, maps)
 
 
 def _typical_point(climber: Climber, components: ComponentNormals, first: Array) -> Array:

@@ -28,6 +28,7 @@ class Integrated(Target):
     is_log_concave = False
 
     def __init__(self, components: ComponentNormals, point: Array, widths: Array) -> None:
+        self._components, self._widths = components, widths
         self._block = block = components.block
         self.whole = whole = block.target
         self._lay_out(
@@ -58,6 +59,11 @@ class Integrated(Target):
 
     def height(self, point: Array) -> float:
         return float(evaluate([self.density], self.given(point))[0])
+
+    def error(self, full: Array) -> float:
+        """How much higher the density is at a point of the whole target than if it were expanded about that point."""
+        point = full[self.kept]
+        return self.height(point) - Integrated(self._components, full, self._widths).height(point)
 
     def completed(self, point: Array) -> Array:
         """A point of the whole target, with each unit at the centre of its likeliest component."""
