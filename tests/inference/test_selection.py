@@ -181,8 +181,9 @@ def test_a_tie_that_is_not_linear_is_not_called_certain():
     [
         lambda used, b, s: normal(b, 0, np.where(used == 1, s[1], 1)).sum() - np.log(s).sum(),
         lambda used, b, s: normal(b, 0, s[used]).sum() + stats.expon.logpdf(s, 0, [1e-4, 1]).sum(),
+        lambda used, b, s: stats.laplace.logpdf(b, 0, np.where(used, s[1], 1)).sum() - np.log(s).sum(),
     ],
-    ids=["a slab of unknown width", "two scales with different priors"],
+    ids=["a slab of unknown width", "two scales with different priors", "a Laplace slab"],
 )
 def test_a_spike_is_found_whatever_the_scales_are_at_the_origin(prior):
     supports = {"used": sw.Integer(0, 1, 4), "b": sw.Real(4), "s": sw.Positive(2)}
@@ -228,3 +229,12 @@ def test_many_indicators_have_a_surrogate_when_the_noise_is_known():
     target = target_of(kernel, used=sw.Integer(0, 1, 50), b=sw.Real(50))
     (group,) = Selection(target, indicators(target)).groups
     assert is_paired(group.numbers[0], group.coefficients)
+
+
+def test_a_spike_is_found_beside_labels_in_a_python_loop():
+    def kernel(used, z, b):
+        rows = sum(normal(Y[row], b + 3 * z[row]) for row in range(20))
+        return rows + normal(b, 0, np.where(used, 1, 1e-4))
+
+    target = target_of(kernel, used=sw.Integer(0, 1), z=sw.Integer(0, 1, 20), b=sw.Real())
+    assert indicators(target).tolist() == [0]

@@ -7,6 +7,7 @@ the integers, as in group testing (Dorfman 1943), and matched with them.
 
 import functools
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -179,37 +180,46 @@ def _always_off(values: Array, off: Array, counts: Array) -> Array:
     return np.asarray(always)
 
 
-def _follows_many(target: Target, factors: list[Factor], numbers: Array, integers: Array) -> bool:
-    """Whether each coordinate is in many terms that have no integer in common, so that none can switch it off.
+def _looped(target: Target, factors: list[Factor], numbers: Array) -> Iterator[Factor]:
+    """Terms from a Python loop over an array of integers, whose derivatives would be slow to take and tell nothing.
 
-    That spares the derivatives of a series that is written as a Python loop.
+    Each of these coordinates is in many of them, with no integer in common, so none of those can switch it off.
     """
-    terms: dict[int, list[Array]] = {number: [] for number in numbers.tolist()}
-    if len(factors) <= _MANY_TERMS:
-        return False
-    for factor in factors:
-        for number in np.intersect1d(involved := target.involved[factor], numbers).tolist():
-            terms[number].append(involved)
-    return all(
-        not each or (len(each) > _MANY_TERMS and not len(functools.reduce(np.intersect1d, each, integers)))
-        for each in terms.values()
+    owned: dict[str, list[Factor]] = defaultdict(list)
+    for factor in factors if len(factors) > _MANY_TERMS else ():
+        if len(names := target.names_of(np.intersect1d(target.involved[factor], target.integers))) == 1:
+            owned[names[0]].append(factor)
+    for group in owned.values():
+        terms: dict[int, list[Array]] = defaultdict(list)
+        for factor in group:
+            for number in np.intersect1d(target.involved[factor], numbers).tolist():
+                terms[number].append(target.involved[factor])
+        if all(
+            len(each) > _MANY_TERMS and not len(functools.reduce(np.intersect1d, each, target.integers))
+            for each in terms.values()
+        ):
+            yield from group
+
+
+def _is_prior(factor: Factor, name: str, free: Node) -> bool:
+    """A bare formula must be normal, or it might be the likelihood of a unit that has a random effect."""
+    return factor.is_prior_of([name], free.size) and (
+        factor.origin.kind == "prior" or degrees(ancestry([factor.total]), [free])[factor.total] == 2
     )
 
 
 def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[list[Node], set[str]]:
     """For each coordinate, its squared slope in the terms that it shares, and its curvature in those of its own.
 
-    Also the parameters that set the curvature of normal terms that are switched.
+    Also the parameters that set the curvature of priors that are switched.
     """
     shared, own, scales, switched = [], [], set[str](), set(target.factors_with(integers))
     wholly = set(target.factors_with(np.intersect1d(integers, _scalars(target))))
     for name in names:
         free, numbers = target.free[name], target.numbers[name].ravel()
         factors = [each for each in target.factors_with(numbers) if not each.is_constraint]
-        if _follows_many(target, [each for each in factors if each in switched], numbers, integers):
-            shared.append(broadcast(0.0, free.shape))
-            own.append(shared[-1])
-            continue
+        looped = set(_looped(target, [each for each in factors if each in switched], numbers))
+        factors = [each for each in factors if each not in looped]
         apart = [
             each
             for each in factors
@@ -225,12 +235,11 @@ def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[lis
             apart = [each for each in apart if each in switched]
         own.append(broadcast(0.0, free.shape))
         for factor in factors:
-            is_prior = factor in switched and factor.is_prior_of([name], free.size)
-            if is_prior and degrees(ancestry([factor.total]), [free])[factor.total] == 2:
+            if factor in switched and _is_prior(factor, name, free):
                 (slope,) = gradient(factor.total, [free])
                 direction = constant(np.random.default_rng(0).normal(size=free.shape))
                 (bend,) = pull_back([(slope, direction)], [free])
-                scales.update(target.names_in(bend))
+                scales.update(set(target.names_in(slope if bend.is_constant else bend)) - {name})
                 # A spike on differences, as for jumps in a series, shows in the Hessian times any vector.
                 if factor not in apart and factor not in wholly and is_separable(target, factor, integers):
                     own[-1] = own[-1] + abs(bend)
