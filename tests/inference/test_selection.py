@@ -182,8 +182,9 @@ def test_a_tie_that_is_not_linear_is_not_called_certain():
         lambda used, b, s: normal(b, 0, np.where(used == 1, s[1], 1)).sum() - np.log(s).sum(),
         lambda used, b, s: normal(b, 0, s[used]).sum() + stats.expon.logpdf(s, 0, [1e-4, 1]).sum(),
         lambda used, b, s: stats.laplace.logpdf(b, 0, np.where(used, s[1], 1)).sum() - np.log(s).sum(),
+        lambda used, b, s: np.where(used, stats.t.logpdf(b, 5, 0, s[1]), normal(b)).sum() - np.log(s).sum(),
     ],
-    ids=["a slab of unknown width", "two scales with different priors", "a Laplace slab"],
+    ids=["a slab of unknown width", "two scales with different priors", "a Laplace slab", "two families"],
 )
 def test_a_spike_is_found_whatever_the_scales_are_at_the_origin(prior):
     supports = {"used": sw.Integer(0, 1, 4), "b": sw.Real(4), "s": sw.Positive(2)}

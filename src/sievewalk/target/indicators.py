@@ -20,6 +20,7 @@ from sievewalk.graph.passes.dependence import NONE
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient, pull_back
 from sievewalk.graph.values import evaluate
 from sievewalk.supports import Box, Integer
+from sievewalk.target.origin import JACOBIAN
 from sievewalk.target.target import Factor, Target, combine, smooth_part
 
 # With more indicators than this, flips that each take a factorisation cost too much to be the main move.
@@ -201,11 +202,19 @@ def _looped(target: Target, factors: list[Factor], numbers: Array) -> Iterator[F
             yield from group
 
 
-def _is_prior(factor: Factor, name: str, free: Node) -> bool:
-    """A bare formula must be normal, or it might be the likelihood of a unit that has a random effect."""
-    return factor.is_prior_of([name], free.size) and (
-        factor.origin.kind == "prior" or degrees(ancestry([factor.total]), [free])[factor.total] == 2
-    )
+def _switched_priors(factors: list[Factor], switched: set[Factor], name: str, free: Node) -> list[Factor]:
+    """Beside a fixed prior, a bare formula counts only if it is normal. It may be the likelihood of a random effect."""
+    priors = [each for each in factors if each.origin is not JACOBIAN and each.is_prior_of([name], free.size)]
+    return [
+        each
+        for each in priors
+        if each in switched
+        and (
+            switched.issuperset(priors)
+            or each.origin.kind == "prior"
+            or degrees(ancestry([each.total]), [free])[each.total] == 2
+        )
+    ]
 
 
 def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[list[Node], set[str]]:
@@ -234,15 +243,14 @@ def _signals(target: Target, names: Iterable[str], integers: Array) -> tuple[lis
         if degrees(ancestry([changing]), [free])[changing] <= 2:
             apart = [each for each in apart if each in switched]
         own.append(broadcast(0.0, free.shape))
-        for factor in factors:
-            if factor in switched and _is_prior(factor, name, free):
-                (slope,) = gradient(factor.total, [free])
-                direction = constant(np.random.default_rng(0).normal(size=free.shape))
-                (bend,) = pull_back([(slope, direction)], [free])
-                scales.update(set(target.names_in(slope if bend.is_constant else bend)) - {name})
-                # A spike on differences, as for jumps in a series, shows in the Hessian times any vector.
-                if factor not in apart and factor not in wholly and is_separable(target, factor, integers):
-                    own[-1] = own[-1] + abs(bend)
+        for factor in _switched_priors(factors, switched, name, free):
+            (slope,) = gradient(factor.total, [free])
+            direction = constant(np.random.default_rng(0).normal(size=free.shape))
+            (bend,) = pull_back([(slope, direction)], [free])
+            scales.update(set(target.names_in(slope if bend.is_constant else bend)) - {name})
+            # A spike on differences, as for jumps in a series, shows in the Hessian times any vector.
+            if factor not in apart and factor not in wholly and is_separable(target, factor, integers):
+                own[-1] = own[-1] + abs(bend)
         for factor in apart:
             (slope_of_one,) = gradient(factor.total, [free])
             bend = abs(gradient(slope_of_one, [free])[0])
