@@ -19,7 +19,7 @@ from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.dependence import NONE
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient, pull_back
 from sievewalk.graph.values import evaluate
-from sievewalk.supports import Box, Integer
+from sievewalk.supports import Box, Integer, Ordered
 from sievewalk.target.origin import JACOBIAN
 from sievewalk.target.target import Factor, Target, combine, smooth_part
 
@@ -88,6 +88,8 @@ def _search(target: Target) -> Switches:
     rng, (low, high) = np.random.default_rng(0), ranges(target)
     point, counts = np.clip(1, low, high), high - low + 1
     point = np.where(target.mask(target.integers), point, _near_origin(rng, target.size))
+    for name in (name for name, each in target.supports.items() if isinstance(each, Ordered)):
+        point[target.numbers[name][1:]] = np.log(1e-5)  # gaps that leave ordered means alike too
     nothing = Switches(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 2)), point)
     names = [name for name, each in target.supports.items() if isinstance(each, Box) and each.dtype is float]
     continuous = target.numbers_of(names)
