@@ -1,0 +1,46 @@
+"""Subroutines: a graph that is differentiated and compiled once, however often it is used.
+
+A call is a loop of one turn with no state, so a pass that knows nothing of calls is still right.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sievewalk.graph import trees
+from sievewalk.graph.loops import Body
+from sievewalk.graph.node import Node, ancestry, as_node, intern, variable
+from sievewalk.graph.rewrite import item
+
+
+def subroutine[Result](function: Callable[..., Result], *examples: Any) -> Callable[..., Result]:
+    """Record a function of nested nodes, for arguments of these shapes and types. It must use no other variable."""
+    names = [variable(each.shape, each.dtype) for each in trees.leaves(examples)]
+    form = function(*trees.refill(examples, names))
+    body = Body(variable((), int), (), tuple(names), (), tuple(trees.leaves(form)), 1, False, 1)
+    body = body.renamed(numbered=True)
+
+    def call(*arguments: Any) -> Result:
+        group = intern("loop", (as_node(1), *trees.leaves(arguments)), (), bool, body)
+        rows = [item(group, at, (1, *each.shape), each.dtype) for at, each in enumerate(body.outputs)]
+        return trees.refill(form, [each[0] for each in rows])
+
+    return call
+
+
+def is_call(node: Node) -> bool:
+    return (
+        node.op == "loop"
+        and node.detail.length == 1
+        and not node.detail.carried
+        and node.args[0].is_filled_with(1)
+    )
+
+
+def nested_nodes(roots: Sequence[Node]) -> set[Node]:
+    """All that the roots use, in the bodies of loops too."""
+    found: set[Node] = set()
+    while roots:
+        new = [node for node in ancestry(roots, found.__contains__) if node not in found]
+        found.update(new)
+        roots = [each for node in new if node.op == "loop" for each in node.detail.results]
+    return found

@@ -1,0 +1,1 @@
+"""Initial value problems as graphs, in which each chain takes its own steps."""

@@ -1,0 +1,158 @@
+"""Adaptive steps from one time to the next: explicit ones, and implicit ones while the problem is stiff.
+
+The control of the steps is that of Hairer, Norsett and Wanner (1993), section II.4. Derivatives hold the lengths
+fixed, but for that of the last step, through which they reach the times.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sievewalk.graph import Node, arrays, calls, constant, loops, ops
+from sievewalk.graph.node import ancestry
+from sievewalk.graph.passes.work import work
+from sievewalk.graph.rewrite import substitute
+from sievewalk.numerics.odes.methods import Step, explicit_step, largest, stiff_step
+from sievewalk.numerics.odes.switches import decisions
+
+_SAFETY, _LEAST_FACTOR, _MOST_FACTOR, _STRETCH = 0.9, 0.1, 10.0, 1.05
+_ROUNDING, _TINY = 2e-15, 1e-300
+# An accurate explicit step is shorter than 1 / rate. One that is longer is held back by stability, which ends at 3.3.
+_STIFF_STEP, _STABLE_STEP, _SIGNS_OF_STIFFNESS = 1.0, 3.3, 6
+_LARGEST_INLINED = 60  # nodes of a slope
+
+
+@dataclass(frozen=True)
+class System:
+    """The slope in terms of variables alone, so that all solves of one equation share their code."""
+
+    slope: Node
+    t: Node
+    y: Node
+    inputs: tuple[Node, ...]
+
+
+class State(NamedTuple):
+    t: Node
+    y: Node
+    h: Node  # the length of the next step to try, or 0 if the solve has failed
+    credit: Node  # the steps that are left
+    stiffness: Node  # counts the signs of it
+    arrived: Node
+
+
+class Leg(NamedTuple):
+    """What is fixed on the way from one time to the next."""
+
+    start: Node
+    end: Node
+    rtol: Node
+    atol: Node
+    max_step: Node
+    inputs: tuple[Node, ...]
+
+
+type Advance = Callable[[State, Leg], State]
+
+
+class _Stepper:
+    def __init__(self, system: System, order: int) -> None:
+        self.system, self.order = system, order
+        self.variables = (system.t, system.y, *system.inputs)
+        self.decisions = decisions(system.slope, system.t, system.y)
+        self.slope: Callable[..., Node] = lambda *args: self._at([system.slope], *args)[0]
+        if len(ancestry([system.slope])) > _LARGEST_INLINED:
+            self.slope = calls.subroutine(self.slope, *self.variables)
+        # The explicit steps that one implicit step costs
+        size, each = system.y.size, work([system.slope]) + 8 * system.y.size
+        self.cost = ((order * (order + 1) / 2 + 2 * size) * (each + 2 * size**2) + 3 * order * size**3) / (
+            7 * each
+        )
+
+    def _at(self, templates: list[Node], *args: Node) -> list[Node]:
+        return substitute(templates, dict(zip(self.variables, args, strict=True)))
+
+    def _inside(self, t: Node, leg: Leg) -> Node:
+        """A slope that switches at an end of the leg is read on this side of that."""
+        if not self.decisions:
+            return t
+        low, high = ops.minimum(leg.start, leg.end), ops.maximum(leg.start, leg.end)
+        inside = ops.clip(t, low + (4 * _ROUNDING * abs(low) + _TINY), high - 4 * _ROUNDING * abs(high))
+        return ops.held(inside) + (t - ops.held(t))
+
+    def _try(self, state: State, leg: Leg, *, is_stiff: bool) -> State:
+        def slope(t: Node, y: Node) -> Node:
+            return self.slope(self._inside(t, leg), y, *leg.inputs)
+
+        gap, scales = leg.end - state.t, ops.held(leg.atol + leg.rtol * abs(state.y) + _TINY)
+        is_last = abs(gap) <= ops.minimum(_STRETCH * state.h, leg.max_step)
+        h = ops.where(is_last, gap, ops.held(ops.where(gap < 0, -state.h, state.h)))
+        if is_stiff:
+            step = stiff_step(slope, state.t, state.y, h, scales, self.order)
+            step = step._replace(error=ops.maximum(abs(step.error), self._jump(state, leg, h, step)))
+        else:
+            step = explicit_step(slope, state.t, state.y, h, scales)
+        # Adding 0 * y makes the error NaN if y has overflowed.
+        error = largest((step.error + 0 * step.y) / ops.maximum(scales, leg.atol + leg.rtol * abs(step.y)))
+        accepted = error <= 1
+        factor = _SAFETY * ops.exp(ops.log(error + _TINY) * (-1 / (self.order if is_stiff else 5)))
+        following = abs(h) * ops.where(factor > _LEAST_FACTOR, ops.minimum(factor, _MOST_FACTOR), _LEAST_FACTOR)
+        arrived = accepted & is_last
+        following = ops.minimum(ops.where(arrived, ops.maximum(following, state.h), following), leg.max_step)
+        is_lost = ~accepted & ~(following > _ROUNDING * abs(state.t) + _TINY)
+        if is_stiff:
+            stiffness = ops.where(arrived & ~(following * step.rate > _STABLE_STEP), 0, state.stiffness)
+        else:
+            is_sign = accepted & (abs(h) * step.rate > _STIFF_STEP) & (abs(gap) > self.cost * abs(h))
+            stiffness = ops.where(arrived, 0, state.stiffness + is_sign)
+        return State(
+            ops.where(accepted, ops.where(is_last, leg.end, state.t + h), state.t),
+            ops.where(accepted, step.y, state.y),
+            ops.held(ops.where(is_lost, 0.0, following)),
+            state.credit - 1,
+            stiffness,
+            arrived,
+        )
+
+    def _jump(self, state: State, leg: Leg, h: Node, step: Step) -> Node:
+        """The error from a jump of the slope so near to an end of the step that all the substeps agree."""
+        if not self.decisions:
+            return constant(0.0)
+        before, after = (
+            self._at([self.system.slope, *self.decisions], self._inside(t, leg), y, *leg.inputs)
+            for t, y in ((state.t, state.y), (state.t + h, step.y))
+        )
+        pairs = zip(before[1:], after[1:], strict=True)
+        jumps = arrays.any_true(arrays.flatten([~ops.equal(*pair) for pair in pairs]))
+        return ops.where(jumps, abs(h * (after[0] - before[0])) / self.order, 0.0)
+
+    def advance(self, state: State, leg: Leg, *, is_stiff: bool, most_steps: int, turns: int) -> State:
+        def proceed(state: State) -> Node:
+            can = ~state.arrived & (state.h > 0) & (state.credit > 0)
+            return can if is_stiff else can & (state.stiffness < _SIGNS_OF_STIFFNESS)
+
+        def step(_: Node, old: State) -> State:
+            return self._try(old, leg, is_stiff=is_stiff)
+
+        return loops.repeat_while(proceed, step, state, most_steps, turns)
+
+
+@functools.lru_cache(maxsize=16)
+def advance_of(system: System, order: int, most_steps: int) -> Advance:
+    """The function that takes a state to the end of a leg, unless it fails or runs out of credit."""
+    stepper, real, whole = _Stepper(system, order), constant(0.0), constant(0)
+    examples = (
+        State(real, system.y, real, whole, whole, constant(np.False_)),
+        Leg(real, real, real, system.y, real, system.inputs),
+    )
+    explicit, stiff = (
+        calls.subroutine(
+            functools.partial(stepper.advance, is_stiff=is_stiff, most_steps=most_steps, turns=turns),
+            *examples,
+        )
+        for is_stiff, turns in ((False, 4), (True, 1))
+    )
+    return lambda state, leg: stiff(explicit(state, leg), leg)
