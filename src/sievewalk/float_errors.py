@@ -13,6 +13,7 @@ import numpy as np
 from sievewalk.checks import as_number
 from sievewalk.graph import Array
 from sievewalk.trace.session import place
+from sievewalk.trace.watched_solvers import StalledSolverError, watched_solvers
 
 # NumPy's names for the exceptions of IEEE 754
 OVERFLOW, UNDERFLOW, DIVIDE, INVALID = "overflow", "underflow", "divide by zero", "invalid value"
@@ -47,7 +48,9 @@ def watch(function: Callable[..., Any], point: Mapping[str, Array]) -> Outcome:
     errors: Counter[FloatError] = Counter()
 
     def call() -> Any:
-        return function(**{name: each.copy() for name, each in point.items()})
+        with contextlib.suppress(StalledSolverError), watched_solvers():
+            return function(**{name: each.copy() for name, each in point.items()})
+        return np.nan
 
     def note(kind: str, flags: int) -> None:
         errors[FloatError(kind, _users_line(traceback.walk_stack(sys._getframe())))] += 1

@@ -1,6 +1,8 @@
 """A model's log-kernel as a graph, recorded with the data as they are now."""
 
 import copy
+import math
+import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -10,21 +12,29 @@ import numpy as np
 from sievewalk import checks
 from sievewalk.callback import Caller
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, loops, ops, variable
+from sievewalk.graph import Array, Node, constant, loops, ops, variable
+from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.optimise import optimise
 from sievewalk.graph.passes.rounding import disturbed_values
 from sievewalk.graph.passes.stability import stable_forms
+from sievewalk.graph.passes.tally import tally
+from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
+from sievewalk.numerics.odes.solving import EXHAUSTED, FAILED, TOLERANCE_FACTOR
 from sievewalk.supports import Support
 from sievewalk.trace import UntraceableError
 from sievewalk.trace.paths import NoResult
 from sievewalk.trace.recording import record_in
 from sievewalk.trace.session import Density, Session
+from sievewalk.trace.watched_solvers import StalledSolverError, watched_solvers
 
 Points = Mapping[str, Array]  # for each parameter, a batch of values along the first axis
 
 _ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 1e-6, 1e-9
+_SOLVED_TOLERANCE, _SOLVED_RELATIVE_TOLERANCE = 1e-3, 1e-7  # for a kernel that solves ODEs
+_FINER = 1e-3  # a solve with tolerances so much smaller shows the error of ours
+_MOST_SOLVED_POINTS = 2  # of each batch, as SciPy takes as long for one as we do for thousands
 _NOISE_MARGIN = 100  # the user's function and the optimised graph round in other orders than the plain graph
 _LOG_OF_UNDERFLOW = -700  # below this, log(density) can be -inf where a direct formula is still finite
 
@@ -121,6 +131,18 @@ class Kernel:
         """The kernel at each point, through native code."""
         return self._program(*(points[name] for name in self.variables))[0]
 
+    @cached_property
+    def solves_odes(self) -> bool:
+        return TOLERANCE_FACTOR in ancestry([self.plain])
+
+    @cached_property
+    def _exhausted_solves(self) -> Program:
+        return Program(list(self.variables.values()), [tally([self.plain], EXHAUSTED)[1]])
+
+    def runs_out_of_steps(self, points: Points) -> Array:
+        """At each point, whether the solve of an ODE does."""
+        return self._exhausted_solves(*(points[name] for name in self.variables))[0] > 0
+
     def verify(self, points: Points, values: Array | None = None) -> None:
         """Raise unless the user's function has these values (by default, the compiled ones), and no +inf.
 
@@ -128,11 +150,13 @@ class Kernel:
         """
         values = self.evaluate(points) if values is None else values
         batches: list[Array] = [np.asarray(points[name], each.dtype) for name, each in self.variables.items()]
-        for value, *point in zip(values, *batches, strict=True):
-            if not self.compiled and value != np.inf:
+        for number, (value, *point) in enumerate(zip(values, *batches, strict=True)):
+            if value != np.inf and (not self.compiled or (self.solves_odes and number >= _MOST_SOLVED_POINTS)):
                 continue
             try:
-                expected = self.caller.at(*point)
+                expected = self._solved(value, point) if self.solves_odes else self._called(value, point)
+            except StalledSolverError:
+                continue
             except (ValueError, ArithmeticError) as error:
                 # `math` and `cholesky` raise where their compiled forms give zero density, or are stable.
                 if value == np.inf or (value > -np.inf and not self._is_lost_as_written(error, point)):
@@ -152,6 +176,34 @@ class Kernel:
                     f" against {expected:.12g}. Its data must not change during a run, nor may it depend on"
                     " anything but its arguments. Sample this model again to run it without compiling."
                 )
+
+    def _called(self, value: float, point: list[Array]) -> float:
+        expected = self.caller.at(*point)
+        if math.isclose(value, expected, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE):
+            return expected
+        with watched_solvers(tightening=1):  # as any solve that uses no parameter was, in the trace
+            return self.caller.at(*point) if "scipy.integrate" in sys.modules else expected
+
+    def _solved(self, value: float, point: list[Array]) -> float:
+        """The function's value with SciPy's solves made accurate, or `value` if only their errors and ours differ.
+
+        To allow for the error at the user's own tolerance would hide real differences of several nats.
+        """
+        given = dict(zip(self.variables.values(), point, strict=True))
+        if not value > _LOG_OF_UNDERFLOW and evaluate([tally([self.plain], FAILED)[1]], given)[0]:
+            return value  # SciPy's solver may hang here
+        with watched_solvers(tightening=1):
+            expected = self.caller.at(*point)
+        allowed = _SOLVED_TOLERANCE + _SOLVED_RELATIVE_TOLERANCE * min(abs(value), abs(expected))
+        if not abs(value - expected) <= allowed and value != expected:
+            (finer,) = evaluate(substitute([self.stable], {TOLERANCE_FACTOR: constant(_FINER)}), given)
+            if np.isfinite(finer) != np.isfinite(value):  # a guard turns on the solver's error
+                return value
+            allowed += 2 * abs(value - float(finer))
+        if not abs(value - expected) <= allowed and value != expected:
+            with watched_solvers(tightening=2):
+                expected = self.caller.at(*point)
+        return value if abs(value - expected) <= allowed < np.inf else expected
 
     def _is_lost_as_written(self, error: Exception, point: list[Array]) -> bool:
         (written,) = evaluate([self.plain], dict(zip(self.variables.values(), point, strict=True)))

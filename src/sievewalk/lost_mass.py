@@ -1,4 +1,4 @@
-"""Refuses draws from a density that rounding has cut short.
+"""Refuses draws from a density that rounding, or the limit on a solver's steps, has cut short.
 
 Steps from the draws find the edges at which the kernel stops being finite while it is still high. An edge is the
 model's own if a guard or the log of a negative number makes it. It is rounding's if the user's arithmetic overflows
@@ -17,6 +17,7 @@ from sievewalk.float_errors import DIVIDE, INVALID, OVERFLOW, UNDERFLOW, Outcome
 from sievewalk.graph import Array, Node, constant
 from sievewalk.graph.passes.rounding import first_overflow
 from sievewalk.kernel import Kernel
+from sievewalk.numerics.odes.solving import LOOSEST_RTOL, MOST_STEPS, STEPS_EARNED
 from sievewalk.supports import Interval, Support
 
 LogDensity = Callable[[Array], Array]  # of rows of free coordinates
@@ -33,6 +34,10 @@ _REMEDY = (
     "Write it in logs, as with np.logaddexp or scipy.special's logsumexp, log_expit, log_ndtr and xlogy. "
     "If the density is meant to be zero there, return -np.inf under an `if`."
 )
+_MORE_STEPS = (
+    f"Each time in t_eval earns {STEPS_EARNED} more, so give more times. Or loosen a tolerance under "
+    f"{LOOSEST_RTOL:g}, raise odeint's mxstep, or bound the parameters."
+)
 
 
 @np.errstate(all="ignore")
@@ -45,27 +50,29 @@ def require_mass_kept(
     caller has it in free coordinates: those of the supports end to end, with Jacobians.
     """
     space = _Space(kernel, log_density)
-    origins, rng = space.spread_over(draws), np.random.default_rng(0)
-    pairs = origins[rng.integers(len(origins), size=(2, len(_STRIDES), len(origins)))]
-    steps = (pairs[0] - pairs[1]) * (np.array(_STRIDES)[:, None, None] / math.sqrt(origins.shape[1]))
-    starts = np.tile(origins, (len(_STRIDES), 1))
-    ends = starts + np.where(space.is_whole, 0, steps.reshape(starts.shape))
+    starts, ends = space.steps_from(draws)
     beyond = np.flatnonzero(~np.isfinite(space.log_density(ends)))
     suspects = [at for at in beyond[: 3 * _MOST_EDGES] if space.outcome(ends[at]).errors][:_MOST_EDGES]
     if not suspects:
         return
-    starts, inside, outside = starts[suspects], starts[suspects], ends[suspects]
-    for _ in range(_HALVINGS):
-        middle = (inside + outside) / 2
-        finite = np.isfinite(space.log_density(middle))[:, None]
-        inside, outside = np.where(finite, middle, inside), np.where(finite, outside, middle)
-    for at in np.flatnonzero(space.log_density(inside) > space.log_density(starts) - _NEGLIGIBLE_DROP):
-        if cause := _cause(space, starts[at], inside[at], outside[at]):
-            point = [each[0] for each in space.natural(outside[[at]])[0].values()]
-            raise ModelError(
-                f"{cause} at {kernel.described(point)}, where the density is still high. "
-                f"The draws would miss the mass beyond. {_REMEDY}"
-            )
+    edges = space.high_edges(starts[suspects], ends[suspects], lambda at: ~np.isfinite(space.log_density(at)))
+    for start, inside, outside in edges:
+        if cause := _cause(space, start, inside, outside):
+            raise space.refusal(cause, outside, _REMEDY)
+
+
+@np.errstate(all="ignore")
+def require_enough_steps(kernel: Kernel, draws: Mapping[str, Array], log_density: LogDensity) -> None:
+    """The same where an ODE's solve runs out of steps. That limit is ours, and no part of the model."""
+    space = _Space(kernel, log_density)
+    starts, ends = space.steps_from(draws)
+
+    def runs_out(points: Array) -> Array:
+        return kernel.runs_out_of_steps(space.natural(points)[0])
+
+    if len(suspects := np.flatnonzero(runs_out(ends))[:_MOST_EDGES]):
+        for _, _, outside in space.high_edges(starts[suspects], ends[suspects], runs_out):
+            raise space.refusal(f"An ODE's solve passes its limit of {MOST_STEPS:,} steps", outside, _MORE_STEPS)
 
 
 class _Space:
@@ -88,6 +95,30 @@ class _Space:
             np.concatenate([*map(self.log_density, points[:, None])])
             if len(points) > 1
             else np.array([-np.inf])
+        )
+
+    def steps_from(self, draws: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The starts and the ends of steps from some of the draws."""
+        origins, rng = self.spread_over(draws), np.random.default_rng(0)
+        pairs = origins[rng.integers(len(origins), size=(2, len(_STRIDES), len(origins)))]
+        steps = (pairs[0] - pairs[1]) * (np.array(_STRIDES)[:, None, None] / math.sqrt(origins.shape[1]))
+        starts = np.tile(origins, (len(_STRIDES), 1))
+        return starts, starts + np.where(self.is_whole, 0, steps.reshape(starts.shape))
+
+    def high_edges(self, starts: Array, ends: Array, is_beyond: LogDensity) -> list[tuple[Array, ...]]:
+        """For each step that meets an edge while the density is high: its start, and a point on either side."""
+        inside, outside = starts, ends
+        for _ in range(_HALVINGS):
+            beyond = is_beyond(middle := (inside + outside) / 2)[:, None]
+            inside, outside = np.where(beyond, inside, middle), np.where(beyond, middle, outside)
+        high = self.log_density(inside) > self.log_density(starts) - _NEGLIGIBLE_DROP
+        return list(zip(starts[high], inside[high], outside[high], strict=True))
+
+    def refusal(self, cause: str, outside: Array, remedy: str) -> ModelError:
+        point = [each[0] for each in self.natural(outside[None])[0].values()]
+        return ModelError(
+            f"{cause} at {self.kernel.described(point)}, where the density is still high. "
+            f"The draws would miss the mass beyond. {remedy}"
         )
 
     def spread_over(self, draws: Mapping[str, Array]) -> Array:

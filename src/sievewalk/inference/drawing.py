@@ -12,7 +12,7 @@ from sievewalk.graph import Array
 from sievewalk.inference.certainty import unvisited_value
 from sievewalk.inference.stopping import Progress, worst_mixing
 from sievewalk.inference.tails import require_within_doubles
-from sievewalk.lost_mass import require_mass_kept
+from sievewalk.lost_mass import require_enough_steps, require_mass_kept
 from sievewalk.results.diagnostics import Verdict, judge
 from sievewalk.results.fit import Fit
 from sievewalk.runtime.chains import Chains
@@ -145,6 +145,8 @@ class Drawing:
         if len(seen) < len(evaluator.target.kernel.supports):
             seen = {name: each[None] for name, each in evaluator.natural(chains.points)[0].items()}
         require_mass_kept(evaluator.target.kernel, seen, evaluator.whole.unchecked_values)
+        if chains.failed_solves:
+            require_enough_steps(evaluator.target.kernel, seen, evaluator.whole.unchecked_values)
         if not verdict.converged:
             return self.fit(verdict)
         doubt = next(self._doubts(), None)
@@ -226,6 +228,8 @@ class Drawing:
             )
         plan += [self._summed.describe()] if self._summed else []
         details = self.details | {"thin": self.thin, "nan_count": self.chains.nan_count}
+        if (failures := self.chains.failed_solves) is not None:
+            details["failed_solves"] = failures
         return Fit(
             self.draws,
             labels=self._labels,

@@ -9,7 +9,8 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from sievewalk.graph import Node
-from sievewalk.native import sparse, tiles, triangular, whole_arrays
+from sievewalk.graph.calls import is_call
+from sievewalk.native import sparse, subroutines, tiles, triangular, whole_arrays
 from sievewalk.native.assembly import CodeBlock, Value
 from sievewalk.native.batching import batches
 from sievewalk.native.machine import Source
@@ -38,6 +39,8 @@ class Lowering(Scope):
     def _store(self, node: Node) -> None:
         if node.op in _ALGEBRA:
             self.stored[node] = _ALGEBRA[node.op](self, node)
+        elif is_call(node):
+            self._results[node] = subroutines.emit_call(self, node)
         elif node.op in WHOLE_ARRAY_OPS:
             self._results[node] = whole_arrays.EMITTERS[node.op](self, node, *map(self.storage, node.args))
         elif node.op == "item":

@@ -1,6 +1,7 @@
 """A compiled graph, and the buffers through which it is called."""
 
 import ctypes
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 
@@ -8,7 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sievewalk.graph import Array, Node, Shape
-from sievewalk.native import machine, stacks
+from sievewalk.graph.calls import is_call
+from sievewalk.graph.loops import Body
+from sievewalk.graph.node import constant, intern
+from sievewalk.graph.rewrite import item
+from sievewalk.graph.values import STRUCTURAL
+from sievewalk.native import machine, stacks, subroutines
 from sievewalk.native.lowering import write_program
 from sievewalk.native.module import Module
 from sievewalk.native.storage import CACHE_LINE_ENTRIES
@@ -55,6 +61,25 @@ class Program:
             frame.write(number, batch)
         frame.run()
         return [frame.read(number) for number in range(len(self.outputs))]
+
+
+@functools.lru_cache(maxsize=16)
+def _program_of_call(body: Body, lanes: int) -> Program:
+    call = intern("loop", (constant(1), *body.captured), (), bool, body)
+    rows = [item(call, at, (1, *each.shape), each.dtype) for at, each in enumerate(body.outputs)]
+    return Program(body.captured, rows, lanes=lanes)
+
+
+def _loop_or_call(node: Node, limit: Array, *given: Array) -> list[Array]:
+    """A solver's thousands of steps would take minutes in NumPy, so a subroutine's value is that of its code."""
+    if not is_call(node):
+        return _loop_in_numpy(node, limit, *given)
+    program = _program_of_call(node.detail, subroutines.compiled_lanes.get(node.detail, 8))
+    return [each[0] for each in program(*(each[None] for each in given))]
+
+
+_loop_in_numpy: Callable[..., list[Array]] = STRUCTURAL["loop"]
+STRUCTURAL["loop"] = _loop_or_call
 
 
 def _aligned_zeros(shape: Shape, dtype: type) -> Array:

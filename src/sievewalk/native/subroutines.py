@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from sievewalk.native.machine import Processor, Source
 from sievewalk.native.module import Module
 from sievewalk.native.scope import Scope
 from sievewalk.native.storage import Buffer, Registers, Storage
+
+compiled_lanes: weakref.WeakKeyDictionary[Body, int] = weakref.WeakKeyDictionary()  # so that code can be reused
 
 
 class _Routine(NamedTuple):
@@ -33,7 +36,7 @@ class _RoutineModule(Module):
 
 @functools.lru_cache(maxsize=64)
 def _routine(emitter: type[Scope], body: Body, lanes: int, target: Processor) -> _Routine:
-    module = _RoutineModule(lanes, target)
+    module, compiled_lanes[body] = _RoutineModule(lanes, target), lanes
     code, module.first_data = module.code, 1
     code.root.end = "finish"
     forms = [((), bool), *((each.shape, each.dtype) for each in (*body.captured, *body.outputs))]

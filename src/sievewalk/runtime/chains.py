@@ -97,6 +97,11 @@ class Chains:
     def nan_count(self) -> int:
         return int(self.state[:, self.sweep.first_counter].sum())
 
+    @property
+    def failed_solves(self) -> int | None:
+        """None if the kernel solves no ODE."""
+        return None if self.sweep.failures is None else int(self.state[:, self.sweep.failures].sum())
+
     def info(self) -> list[dict[str, Array]]:
         """Each move's statistics since `reset_counters`."""
         return self.sweep.info(self.state, self.sweeps - self._counted_from)

@@ -8,10 +8,12 @@ import numpy as np
 from sievewalk.adapt.base import Move
 from sievewalk.graph import Array, Node, arrays, constant, loops, ops, variable
 from sievewalk.graph.node import ancestry, broadcast
+from sievewalk.graph.passes.tally import tally
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.trees import leaves, refill
 from sievewalk.native.program import Program
+from sievewalk.numerics.odes.solving import FAILED
 from sievewalk.runtime.workers import Workers
 from sievewalk.samplers.base import Nodes, Sampler
 from sievewalk.samplers.chain import Chain
@@ -30,7 +32,8 @@ class Sweep:
     """The graph from (state, words, counts, *tuning) to (state, words, *records).
 
     `counts` are the number of the first sweep, the rows to record, and the sweeps to a row. A chain's state is
-    one vector: its free coordinates, the densities that carry over, a count of NaNs, and the moves' statistics.
+    one vector: its free coordinates, the densities that carry over, a count of NaNs, the moves' statistics and, if the
+    kernel solves ODEs, a count of the solves that failed.
 
     If integers are summed out, the last input says whether rows are kept. Only then are the integers drawn, and the
     state ends with a count of the rows at which their sum may have left out mass.
@@ -49,6 +52,7 @@ class Sweep:
             *(part.shape for part in self.parts),
             (),
             *((each.block.units,) for each in self.samplers for _ in each.statistics),
+            *[()] * (solves := target.kernel.solves_odes),
             *[()] * (draws_integers := isinstance(target, Summed) and bool(keep)),
         ]
         ends = target.size + np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
@@ -57,6 +61,7 @@ class Sweep:
             for start, end, shape in zip(ends, ends[1:], shapes, strict=False)
         ]
         self.first_counter = int(ends[len(self.parts)])
+        self.failures = int(ends[-2 - draws_integers]) if solves else None  # the place of their count
         width = 2 * target.size
         self.capacity = max(1, _RECORD_ENTRIES // width, min(_FEWEST_ROWS, _MOST_RECORD_ENTRIES // width))
         self.tuning = [
@@ -104,12 +109,18 @@ class Sweep:
             for sampler, tuning in zip(self.samplers, self.tuning, strict=True)
             for each in _apply(sampler, chain, tuning)
         ]
-        statistics += [constant(0.0)] * len(self.switches)
+        statistics += [constant(0.0)] * (len(self.switches) + (self.failures is not None))
         totals = [total + statistic for total, statistic in zip(rest[count + 1 :], statistics, strict=True)]
         new = chain.position, [*chain.recall(self.parts), chain.nan_count, *totals], chain.stream.words
         both = new, chain.recall(self._by_products)
         known = dict(zip(self.target.at(self._by_products, position), kept, strict=True))
-        return refill(both, substitute(leaves(both), known))
+        nodes = substitute(leaves(both), known)
+        if self.failures is None:
+            return refill(both, nodes)
+        nodes, failures = tally(nodes, FAILED)
+        both = refill(both, nodes)
+        both[0][1][-1 - len(self.switches)] += failures
+        return both
 
     def _with_integers(self, state: _State, keep: Sequence[str]) -> tuple[_State, dict[str, Node]]:
         (position, rest, words), target = state, self.target

@@ -40,12 +40,11 @@ def watched_solvers(tightening: int = 0) -> Iterator[None]:
 
         return call
 
-    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+    def on_call(frame: FrameType, event: str, argument: Any) -> None:
         if name := codes.get(frame.f_code):
             frame.f_locals[name] = counted(frame.f_locals[name])
             if tightening:
                 (_tighten_solve_ivp if name == "fun" else _tighten_odeint)(frame.f_locals, tightening)
-        return earlier and earlier(frame, event, argument)
 
     earlier = sys.gettrace()
     sys.settrace(on_call)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from sievewalk.graph import loops, ops
+from sievewalk.graph.calls import is_call
 from sievewalk.graph.node import Array, Node, ancestry, broadcast, constant
 from sievewalk.graph.passes.logarithms import Logarithms, Ranges
 from sievewalk.graph.passes.probabilities import as_logistic, moved
@@ -31,7 +32,7 @@ def stable_forms(roots: Sequence[Node], ranges: Ranges) -> dict[Node, Node]:
         node = rebuild(old, [new[arg] for arg in old.args])
         if node.op in ("log", "log1p"):
             node = (logarithms.log if node.op == "log" else logarithms.log1p)(node.args[0])
-        elif node.op == "loop":
+        elif node.op == "loop" and not is_call(node):  # a subroutine is made stable once, when it is recorded
             inner = stable_forms(node.detail.results, {})
             node = loops.with_results(node, [inner[each] for each in node.detail.results])
         elif node.op == "divide" and node.args[0].op in ("exp", "power"):

@@ -1,8 +1,11 @@
 """A count of the arithmetic in a graph. Plans are chosen by it, so that they never depend on the clock."""
 
+import functools
 from collections.abc import Sequence
 
 from sievewalk.graph import ops
+from sievewalk.graph.calls import is_call
+from sievewalk.graph.loops import Body
 from sievewalk.graph.node import Node, ancestry
 
 # In multiplications. Any other elementwise op is a polynomial or a library call.
@@ -18,9 +21,16 @@ def work(roots: Sequence[Node]) -> float:
     return sum(map(_own_work, ancestry(roots)))
 
 
+def _work_of_loop(body: Body) -> float:
+    return float(body.turns) * (1 + work(body.results))
+
+
+_work_of_call = functools.lru_cache(maxsize=64)(_work_of_loop)
+
+
 def _own_work(node: Node) -> float:
     if node.op == "loop":
-        return float(node.detail.turns) * (1 + work(node.detail.results))
+        return _work_of_call(node.detail) if is_call(node) else _work_of_loop(node.detail)
     if node.op == "callback":
         return _CALLBACK
     if node.op in ("reduce", "scatter_add"):

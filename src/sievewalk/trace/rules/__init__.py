@@ -8,6 +8,7 @@ from sievewalk.trace.rules import (  # noqa: F401
     linear_maps,
     mapping,
     numerics,
+    odes,
     python,
     reductions,
     shapes,

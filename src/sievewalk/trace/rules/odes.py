@@ -34,9 +34,7 @@ _OWN_STEPS = "the steps that solve_ivp takes depend on the parameters; give t_ev
 def _recorded(function: Any, slope: Callable[[Any, Any], Any], size: int) -> tuple[Node, Node, Node]:
     """The slope with its branches merged, and its variables t and y."""
     session, where = current_session(), definition(function)
-    # Named by their depth, so that a solve is the same node on each path through the kernel.
-    depth = sum(frame is _recorded.__code__ for frame in _callers())
-    t, y = variable((), float, ("time", depth)), variable((size,), float, ("state", depth))
+    t, y = variable(), variable((size,))
     session.placeholders.update([t, y])
 
     def run() -> list[Node]:
@@ -51,12 +49,6 @@ def _recorded(function: Any, slope: Callable[[Any, Any], Any], size: int) -> tup
     if first is not again:
         refuse("the slope of an ODE keeps state between calls; make it a function of t and y", where=where)
     return first, t, y
-
-
-def _callers() -> Iterator[Any]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame.f_code
 
 
 def _is_fixed(problem: Problem, *others: Node) -> bool:
