@@ -151,7 +151,9 @@ class Kernel:
         values = self.evaluate(points) if values is None else values
         batches: list[Array] = [np.asarray(points[name], each.dtype) for name, each in self.variables.items()]
         for number, (value, *point) in enumerate(zip(values, *batches, strict=True)):
-            if value != np.inf and (not self.compiled or (self.solves_odes and number >= _MOST_SOLVED_POINTS)):
+            if value != np.inf and (
+                not self.compiled or (self.solves_odes and number >= _MOST_SOLVED_POINTS)
+            ):
                 continue
             try:
                 expected = self._solved(value, point) if self.solves_odes else self._called(value, point)

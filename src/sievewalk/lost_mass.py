@@ -72,7 +72,9 @@ def require_enough_steps(kernel: Kernel, draws: Mapping[str, Array], log_density
 
     if len(suspects := np.flatnonzero(runs_out(ends))[:_MOST_EDGES]):
         for _, _, outside in space.high_edges(starts[suspects], ends[suspects], runs_out):
-            raise space.refusal(f"An ODE's solve passes its limit of {MOST_STEPS:,} steps", outside, _MORE_STEPS)
+            raise space.refusal(
+                f"An ODE's solve passes its limit of {MOST_STEPS:,} steps", outside, _MORE_STEPS
+            )
 
 
 class _Space:

@@ -15,7 +15,9 @@ from sievewalk.native.module import Module
 from sievewalk.native.scope import Scope
 from sievewalk.native.storage import Buffer, Registers, Storage
 
-compiled_lanes: weakref.WeakKeyDictionary[Body, int] = weakref.WeakKeyDictionary()  # so that code can be reused
+compiled_lanes: weakref.WeakKeyDictionary[Body, int] = (
+    weakref.WeakKeyDictionary()
+)  # so that code can be reused
 
 
 class _Routine(NamedTuple):
@@ -39,6 +41,7 @@ def _routine(emitter: type[Scope], body: Body, lanes: int, target: Processor) ->
     module, compiled_lanes[body] = _RoutineModule(lanes, target), lanes
     code, module.first_data = module.code, 1
     code.root.end = "finish"
+    always = code.binary("icmp ne", module.address(0), Value("null", bytes, True, code.root))
     forms = [((), bool), *((each.shape, each.dtype) for each in (*body.captured, *body.outputs))]
     mask, *buffers = (
         Buffer(code, shape, dtype, Value(f"%x{at}", bytes, True, code.root), code.root)
@@ -49,7 +52,7 @@ def _routine(emitter: type[Scope], body: Body, lanes: int, target: Processor) ->
     scope = emitter(module, code.root, mask.read(()), given, dict(zip(body.outputs, targets, strict=True)))
     for result, buffer in zip(scope.run(body.outputs), targets, strict=True):
         scope.copy(result, buffer)
-    code.cut_long_blocks(code.binary("icmp ne", module.address(0), Value("null", bytes, True, code.root)))
+    code.cut_long_blocks(always)
     code.root.lines += ["br label %finish", "finish:", "ret void"]
     name = "subroutine." + hashlib.sha256(code.text("").encode()).hexdigest()[:16]
     parameters = ", ".join(["ptr %addresses, ptr %scratch", *(f"ptr %x{at}" for at in range(len(forms)))])

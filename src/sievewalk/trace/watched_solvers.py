@@ -27,7 +27,8 @@ def watched_solvers(tightening: int = 0) -> Iterator[None]:
     if (integrate := sys.modules.get("scipy.integrate")) is None:
         yield
         return
-    codes, stalled = {integrate.solve_ivp.__code__: "fun", integrate.odeint.__code__: "func"}, []
+    codes = {integrate.solve_ivp.__code__: "fun", integrate.odeint.__code__: "func"}
+    stalled: list[StalledSolverError] = []
 
     def counted(slope: Callable[..., Any]) -> Callable[..., Any]:
         allowed = iter(range(_MOST_SLOPES))
@@ -56,17 +57,25 @@ def watched_solvers(tightening: int = 0) -> Iterator[None]:
         raise stalled[0]
 
 
-def _tightened(rtol: Any, atol: Any, max_step: float, span: float, tightening: int) -> tuple[float, Any, float]:
+def _tightened(
+    rtol: Any, atol: Any, max_step: float, span: float, tightening: int
+) -> tuple[float, Any, float]:
     wanted, steps = _TIGHTENINGS[tightening]
     tighter = max(min(np.min(rtol), wanted), 1e-13)
-    return tighter, np.multiply(atol, tighter / max(np.min(rtol), tighter)), min(max_step, abs(span) / steps or np.inf)
+    return (
+        tighter,
+        np.multiply(atol, tighter / max(np.min(rtol), tighter)),
+        min(max_step, abs(span) / steps or np.inf),
+    )
 
 
 def _tighten_solve_ivp(given: MutableMapping[str, Any], tightening: int) -> None:
     options, (start, end) = given["options"], given["t_span"]
     asked = options.get("rtol", 1e-3), options.get("atol", 1e-6), options.get("max_step", np.inf)
     given["method"] = "LSODA"  # which is quick whether or not the problem is stiff
-    given["options"] = dict(zip(("rtol", "atol", "max_step"), _tightened(*asked, end - start, tightening), strict=True))
+    given["options"] = dict(
+        zip(("rtol", "atol", "max_step"), _tightened(*asked, end - start, tightening), strict=True)
+    )
 
 
 def _tighten_odeint(given: MutableMapping[str, Any], tightening: int) -> None:

@@ -46,7 +46,9 @@ class Solution(NamedTuple):
 def solve(problem: Problem, start: Node, initial: Node, times: Node) -> Solution:
     """The times must be in order, either way. They may repeat."""
     system, inputs = _system(problem)
-    stops, places = merged(start, times, switching_times(problem.slope, problem.t, problem.y, (start, times[-1])))
+    stops, places = merged(
+        start, times, switching_times(problem.slope, problem.t, problem.y, (start, times[-1]))
+    )
     starts, span = arrays.flatten([start, stops[:-1]]), abs(times[-1] - start)
     rtol = float(np.clip(problem.rtol, _TIGHTEST_RTOL, LOOSEST_RTOL))
     atol = broadcast(problem.atol * (rtol / max(problem.rtol, rtol)) * TOLERANCE_FACTOR, initial.shape)
@@ -64,8 +66,12 @@ def solve(problem: Problem, start: Node, initial: Node, times: Node) -> Solution
 
     # With no step to try, a solve that cannot begin fails at once.
     can_begin = arrays.all_true(ops.isfinite(arrays.flatten([span, initial])))
-    can_begin &= ~arrays.any_true(ops.isnan(substitute([problem.slope], {problem.t: start, problem.y: initial})[0]))
-    first = ops.where(can_begin, ops.minimum(ops.where(span > 0, _FIRST_STEP * span, 1), problem.max_step), 0.0)
+    can_begin &= ~arrays.any_true(
+        ops.isnan(substitute([problem.slope], {problem.t: start, problem.y: initial})[0])
+    )
+    first = ops.where(
+        can_begin, ops.minimum(ops.where(span > 0, _FIRST_STEP * span, 1), problem.max_step), 0.0
+    )
     state = State(constant(0.0), initial, ops.held(first), constant(most_steps), constant(0), constant(True))
     last, rows = loops.scan(to_next, state, stops.size)
     exhausted = ops.apply("held", ~last.arrived & (last.h > 0), detail=EXHAUSTED)

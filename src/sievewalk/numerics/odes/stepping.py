@@ -99,7 +99,9 @@ class _Stepper:
         error = largest((step.error + 0 * step.y) / ops.maximum(scales, leg.atol + leg.rtol * abs(step.y)))
         accepted = error <= 1
         factor = _SAFETY * ops.exp(ops.log(error + _TINY) * (-1 / (self.order if is_stiff else 5)))
-        following = abs(h) * ops.where(factor > _LEAST_FACTOR, ops.minimum(factor, _MOST_FACTOR), _LEAST_FACTOR)
+        following = abs(h) * ops.where(
+            factor > _LEAST_FACTOR, ops.minimum(factor, _MOST_FACTOR), _LEAST_FACTOR
+        )
         arrived = accepted & is_last
         following = ops.minimum(ops.where(arrived, ops.maximum(following, state.h), following), leg.max_step)
         is_lost = ~accepted & ~(following > _ROUNDING * abs(state.t) + _TINY)

@@ -93,7 +93,9 @@ def merged(start: Node, times: Node, switches: list[Node]) -> tuple[Node, Node]:
     extra = ops.clip(extra, ops.minimum(start, end), ops.maximum(start, end))
     sign = ops.where(end < start, -1.0, 1.0)
     if extra.is_constant:
-        extra = constant(np.setdiff1d(extra.value, [start.value, *(times.value if times.is_constant else [])]))
+        extra = constant(
+            np.setdiff1d(extra.value, [start.value, *(times.value if times.is_constant else [])])
+        )
     if extra.is_constant and times.is_constant:
         order = np.argsort(sign.value * np.r_[times.value, extra.value], kind="stable")
         return arrays.flatten([times, extra])[order], constant(np.argsort(order)[: times.size])

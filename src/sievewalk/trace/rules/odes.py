@@ -82,7 +82,9 @@ def _in_order(start: Node, times: Node) -> Node:
     return ops.where(unordered, np.nan, start)
 
 
-def _problem(recorded: tuple[Node, Node, Node], rtol: Any, atol: Any, max_step: Any, steps: int = 0) -> Problem:
+def _problem(
+    recorded: tuple[Node, Node, Node], rtol: Any, atol: Any, max_step: Any, steps: int = 0
+) -> Problem:
     relative, absolute = float(np.min(known(rtol))), np.asarray(known(atol), float)
     longest = ops.cast(node_of(max_step), float)
     if (absolute < 0).any() or (longest <= 0).is_filled_with(True):
@@ -144,7 +146,9 @@ def _solve_ivp(*args: Any, **kwargs: Any) -> Any:
     if _is_fixed(problem, initial, start, end) and is_known(args) and is_known(kwargs):
         return _for_real("solve_ivp", *args, **kwargs)
     if given.get("events") is not None:
-        refuse("the events of solve_ivp cannot be compiled; solve to fixed times, or put the switch in the slope")
+        refuse(
+            "the events of solve_ivp cannot be compiled; solve to fixed times, or put the switch in the slope"
+        )
     if getattr(method := known(given.get("method", "RK45")), "__name__", method) not in _METHODS:
         refuse(f"solve_ivp compiles only with one of SciPy's own methods: {', '.join(_METHODS)}")
     wanted = None if given.get("t_eval") is None else _vector(given["t_eval"])
@@ -178,7 +182,9 @@ class _Result:
         if name.startswith("__"):
             raise AttributeError(name)
         if name != "message":
-            refuse(f"the {name} of solve_ivp cannot be compiled; read only t, y, sol, success, status or message")
+            refuse(
+                f"the {name} of solve_ivp cannot be compiled; read only t, y, sol, success, status or message"
+            )
         if decide(self._failed):
             return "Required step size is less than spacing between numbers."
         return "The solver successfully reached the end of the integration interval."
@@ -229,10 +235,14 @@ class _DenseOutput:
         if times.shape:
             order = node_of(np.argsort(wrap(self._sign * _vector(times))))
             rows = solve(self._problem, start, self._reached[start], times[order]).y
-            return wrap(arrays.transpose(rows[arrays.scatter_add(np.arange(times.size), [order], times.shape)]))
+            return wrap(
+                arrays.transpose(rows[arrays.scatter_add(np.arange(times.size), [order], times.shape)])
+            )
         if times not in self._reached:
             for each in self._reached:
-                if ((self._sign * (each - start) > 0) & (self._sign * (times - each) > 0)).is_filled_with(True):
+                if ((self._sign * (each - start) > 0) & (self._sign * (times - each) > 0)).is_filled_with(
+                    True
+                ):
                     start = each
             self._reached[times] = solve(self._problem, start, self._reached[start], times[None]).y[0]
         return wrap(self._reached[times])
