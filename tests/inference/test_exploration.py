@@ -132,3 +132,17 @@ def test_a_period_among_hundreds_of_aliases(seed):
 
     model = sw.Model(kernel, period=sw.Interval(1, 500), a=sw.Real(), b=sw.Real(), sd=sw.Positive())
     assert abs(sw.sample(model, rng=seed)["period"] - 5.17).max() < 0.05
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_spike_on_the_side_of_a_broad_mode_in_each_coordinate(seed):
+    """There are 64 modes, and many pairs of them have no valley between."""
+    y = np.linspace(0.2, 2.5, 6)
+
+    def kernel(b):
+        prior = np.logaddexp(stats.norm.logpdf(b, 0, 1e-5), stats.norm.logpdf(b, 0, 1))
+        return np.sum(prior + stats.norm.logpdf(y, b))
+
+    slab, draws = stats.norm.pdf(y, 0, np.sqrt(2)), sw.sample(sw.Model(kernel, b=sw.Real(6)), rng=seed)["b"]
+    for own, chance in zip(np.moveaxis(draws, 2, 0), slab / (slab + stats.norm.pdf(y)), strict=True):
+        assert_share(abs(own) > 1e-4, chance)

@@ -3,6 +3,8 @@
 The values of a summed integer are such branches.
 """
 
+import sys
+
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, ops, variable
@@ -17,22 +19,24 @@ from sievewalk.target.summed import Summed
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Target, smooth_part
 
-_FAVOUR = 1e6  # in nats: enough to outweigh the other branches, and to leave ten digits
 
+def _branches(target: Target) -> dict[Node, Array]:
+    """The logs of densities that are added, each with the number of the branch that each entry is in.
 
-def _branches(target: Target) -> list[Node]:
-    """The logs of the densities that are added to make one number. A mixture for each row has too many."""
-    found: dict[Node, None] = {}
+    Where each entry of a parameter has a mixture, as in a spike and slab, all take the same branch together.
+    A mixture for each row of data has no narrow mode that this would find.
+    """
+    found: dict[Node, Array] = {}
     own = set(ancestry([each.value for each in target.constrained.values()]))
     for node in ancestry([each.total for each in target.factors if each.origin is not SUMMED]):
-        if node.size == 1 and node not in own:
-            if node.op == "logaddexp":
-                found |= dict.fromkeys(
-                    arg for arg in node.args if arg.op != "logaddexp" and not arg.is_constant
-                )
+        if node.size <= target.size and node not in own:
+            if node.op == "logaddexp" and not any(arg.is_constant for arg in node.args if node.size > 1):
+                parts = (arg for arg in node.args if arg.op != "logaddexp" and not arg.is_constant)
+                found |= dict.fromkeys(parts, np.array(0))
             elif node.op == "where" and node.detail == "cancels" and (peak := node.args[1]).op == "reduce":
-                found[peak.args[0]] = None
-    return list(found) if sum(each.size for each in found) <= MOST_MODES else []
+                shape = [size if at in peak.detail[1] else 1 for at, size in enumerate(peak.args[0].shape)]
+                found[peak.args[0]] = np.arange(np.prod(shape)).reshape(shape)
+    return found if sum(each.size for each in found.values()) <= MOST_MODES else {}
 
 
 def branch_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
@@ -66,16 +70,27 @@ def peaks_given(evaluator: Evaluator, mode: Mode, reach: Array, held: Array) -> 
 
 
 def _mixture_peaks(evaluator: Evaluator, mode: Mode, reach: Array) -> Array:
-    """Climbs from the mode with each branch favoured in turn."""
+    """Climbs from the mode with each branch in turn as the only one of its mixture."""
     target, count = evaluator.target, 0
     if not evaluator.has_gradient or not (branches := _branches(target)):
         return np.zeros((0, target.size))
     favoured, density, new = variable(()), smooth_part(target.factors), dict[Node, Node]()
+    numbers: dict[Node, Array] = {}
+
+    def has_favoured(node: Node) -> Node:
+        return arrays.any_true(ops.equal(favoured, numbers[node]))
+
     for node in ancestry([density]):
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if node in branches:
-            numbers, count = count + np.arange(node.size).reshape(node.shape), count + node.size
-            new[node] = new[node] + ops.where(ops.equal(favoured, numbers), _FAVOUR, 0.0)
+            numbers[node], count = count + branches[node], count + branches[node].size
+            if branches[node].ndim:
+                unchosen = has_favoured(node) & ~ops.equal(favoured, numbers[node])
+                new[node] = ops.where(unchosen, -sys.float_info.max, new[node])
+        if node.op == "logaddexp" and (parts := [arg for arg in node.args if arg in numbers]):
+            numbers[node] = np.hstack([numbers[arg].ravel() for arg in parts])
+            for arg in parts:
+                new[node] = ops.where(has_favoured(arg), new[arg], new[node])
     return climb_variants(
         evaluator, new[density], favoured, np.tile(mode.centre, (count, 1)), mode.widths, reach
     )[0]

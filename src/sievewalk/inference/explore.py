@@ -50,8 +50,7 @@ def explore(
         survey = Survey(census.modes[:1], given, "The density is proved to have one mode.")
     else:
         symmetries = _symmetries(census, scatter)
-        # Where several modes were each reached only once, there are likely to be more like them.
-        complete = len(census.modes) < MOST_MODES and census.hits.count(1) < 3
+        complete = census.is_complete
         survey = Survey(census.modes, given, _account(census, complete=complete), complete, symmetries)
     draws = None
     smooth = all(mode.precision is not None for mode in survey.modes)
@@ -128,6 +127,7 @@ def _search(census: Census, scatter: Scatter) -> None:
         census.add(peaks.repeat(2, axis=0))  # twice, as they are no matter of chance
     new = census.modes
     while climber.can_climb and (count or new):
+        new = new + _recombine(census, scatter.rng, new, int(most))
         starts = [_best_images(census, scatter, new, max(count, _FEWEST_CLIMBS))]
         if count:
             groups = scatter.widely(census.modes, count // 2, group)
@@ -146,12 +146,34 @@ def _search(census: Census, scatter: Scatter) -> None:
         new = new if len(census.modes) < MOST_MODES else []  # their images would find no room
 
 
+def _recombine(census: Census, rng: np.random.Generator, modes: list[Mode], most: int) -> list[Mode]:
+    """Climb from each of these modes with one coordinate from another, and so on from any new ones. Returns those.
+
+    Where each of several coordinates has its own modes, there is one for every combination. Random starts miss many.
+    """
+    found: list[Mode] = []
+    while modes and len(known := census.modes) > 1 and most > 0:
+        own, others = (np.array([(mode.centre, mode.widths) for mode in each]) for each in (modes, known))
+        size = own.shape[2]
+        rows, columns = np.divmod(rng.permutation(len(modes) * size)[:most], size)
+        mine, theirs = own[rows, :, columns, None], others[:, :, columns].T
+        # A donor must lie many widths away, by the narrower of the two.
+        differs = abs(mine[:, 0] - theirs[:, 0]) > 5 * np.minimum(mine[:, 1], theirs[:, 1])
+        donors, children = (differs * rng.uniform(size=differs.shape)).argmax(axis=1), own[rows]
+        children[np.arange(len(rows)), :, columns] = others[donors, :, columns]
+        heights = census.climber.evaluator.values(children[:, 0])
+        children = children[differs.any(axis=1) & (heights > -np.inf)]
+        modes = census.add(children[:, 0], children[:, 1]) if len(children) else []
+        found, most = found + modes, most - len(children)
+    return found
+
+
 def _best_images(census: Census, scatter: Scatter, modes: list[Mode], count: int) -> Array:
     """The highest images of these modes that are not at known ones."""
     if not modes:
         return np.zeros((0, scatter.target.size))
     maps = usual_maps(scatter.target, scatter.linear, 2 * count)
-    images = scatter.rounded(np.vstack([images_of(scatter.target, mode.centre, maps) for mode in modes]))
+    images = scatter.rounded(images_of(scatter.target, np.array([mode.centre for mode in modes]), maps))
     images = images[nearest_mode(census.modes, images)[1] > 1]
     heights = census.climber.evaluator.values(images)
     return np.asarray(images[np.argsort(-heights, kind="stable")[: count // 8 + 4 * len(modes)]])
@@ -169,9 +191,7 @@ def _symmetries(census: Census, scatter: Scatter) -> Array:
     alike = np.flatnonzero(np.isclose(heights, height, 1e-9, 1e-6))
     found = np.unique(maps[alike[census.add_images(images[alike])]], axis=0)[:MOST_MAPS]
     if len(found) > 1:  # two swaps make a cycle of three labels
-        twice = np.vstack(
-            [images_of(scatter.target, each, found) for each in images_of(scatter.target, best.centre, found)]
-        )
+        twice = images_of(scatter.target, images_of(scatter.target, best.centre, found), found)
         census.add_images(twice[nearest_mode(census.modes, twice)[1] > 1][:MOST_MAPS])
     return np.asarray(found)
 

@@ -26,6 +26,7 @@ MOST_MODES = 128
 NEGLIGIBLE_LOG_MASS = 12
 # Beyond this many coordinates, nothing is done that takes an evaluation for each of them at each of many points.
 FEW_COORDINATES = 100
+_UNLIKE_WIDTHS = 5  # a ratio beyond which one mode's proposals would not serve another
 
 
 class Ends(NamedTuple):
@@ -218,21 +219,32 @@ class Census:
         return [each.hits for each in self._found]
 
     @property
+    def is_complete(self) -> bool:
+        """Where several modes were each reached only once, or there was no room, there are likely to be more."""
+        masses = np.array([mode.log_mass for mode in self.modes])
+        matter = masses > masses[0] - NEGLIGIBLE_LOG_MASS / 2
+        return bool(matter.sum() < MOST_MODES * 7 / 8 and np.sum(np.equal(self.hits, 1) & matter) < 3)
+
+    @property
     def singletons(self) -> int:
         """The peaks reached just once. Their share of the climbs is the chance of a new one: Good (1953)."""
         gaps = np.diff(np.sort(self._lesser), prepend=-np.inf, append=np.inf) > 0.01
         return int((gaps[1:] & gaps[:-1]).sum()) + self.hits.count(1)
 
-    def add(self, starts: Array) -> list[Mode]:
-        """Climb from these points. Returns the modes that are new."""
+    def add(self, starts: Array, widths: Array | None = None) -> list[Mode]:
+        """Climb from these points, each in its own `widths` if they are known. Returns the modes that are new."""
         climber, known, size = self.climber, self.modes, starts.shape[1]
         self.climbs += len(starts)
         guess = known[0].widths if known else np.ones(size)
         hits = [1] * len(starts)
-        if known:  # a third climb in unit widths, as those of a poor mode would slow them all
-            starts, hits = self._unknown(
-                climber.climb(starts, np.where(np.arange(len(starts))[:, None] % 3 == 2, 1, guess))
-            )
+        if widths is not None:
+            ends = climber.climb(starts, widths)
+            picks, hits = self._unknown(ends, widths, MOST_MODES)
+            starts, guess = ends.points[picks], widths[picks]
+        elif known:  # a third climb in unit widths, as those of a poor mode would slow them all
+            ends = climber.climb(starts, np.where(np.arange(len(starts))[:, None] % 3 == 2, 1, guess))
+            picks, hits = self._unknown(ends, np.broadcast_to(guess, starts.shape), 8 + len(starts) // 16)
+            starts = ends.points[picks]
         if not len(starts):
             return []
         ends, widths = climber.settle(starts, guess)
@@ -300,38 +312,50 @@ class Census:
         nearest[np.setdiff1d(apart, bent[joined])] = -1
         return nearest
 
-    def _unknown(self, ends: Ends) -> tuple[Array, list[int]]:
-        """Counts the ends at known modes. Returns the highest distinct ones of the rest, with their hits."""
+    def _differ_in_height(self, ends: Ends, joined: Array) -> Array:
+        """Two peaks need no valley between them to be two, as when a spike stands on the side of a broad mode."""
+        tops = np.array([each.height if each.peak else np.nan for each in self._found])[joined]
+        return np.asarray(ends.peak & (abs(ends.heights - tops) > np.log(_UNLIKE_WIDTHS)))
+
+    def _unknown(self, ends: Ends, widths: Array, most: int) -> tuple[list[int], list[int]]:
+        """Counts the ends at known modes. Picks the heaviest distinct ones of the rest, and gives their hits."""
         best, joined, highest = self._found[0], self._joins(ends, self._found), ends.heights.argmax()
         if (
             joined[highest] >= 0
             and ends.heights[highest] > self._found[joined[highest]].height + ends.points.shape[1] / 2
         ):
             joined[highest] = -1  # it may stand for its mode better
+        joined[self._differ_in_height(ends, joined)] = -1
         for number, each in enumerate(self._found):
             each.hits += int((joined == number).sum())
         self._lesser = np.append(self._lesser, ends.heights[(joined < 0) & ends.peak])
         # A lower mode can make up for its height by being wider, but not without end.
         lowest = best.height - NEGLIGIBLE_LOG_MASS - 15 * ends.points.shape[1]
         waiting = np.flatnonzero((joined < 0) & (ends.heights > lowest))
-        waiting = waiting[np.argsort(-ends.heights[waiting], kind="stable")]
+        masses = ends.heights[waiting] + np.log(widths[waiting]).sum(axis=1)
+        waiting = waiting[np.argsort(-masses, kind="stable")]
         waiting = np.concatenate(
             [waiting[~ends.peak[waiting]][: 2 + len(ends.points) // 128], waiting[ends.peak[waiting]]]
         )
         picks: list[int] = []
         hits = []
-        while len(waiting) and len(picks) < min(MOST_MODES, 8 + len(ends.points) // 16):
-            near = (
-                np.sum(((ends.points[waiting] - ends.points[waiting[0]]) / best.mode.widths) ** 2, axis=1) < 1
-            )
+        while len(waiting) and len(picks) < min(MOST_MODES, most):
+            offsets = (ends.points[waiting] - ends.points[waiting[0]]) / widths[waiting[0]]
+            near = np.sum(offsets**2, axis=1) < 1
             picks.append(int(waiting[0]))
             hits.append(int(near.sum()))
             waiting = waiting[~near]
-        return ends.points[picks], hits
+        return picks, hits
 
     def _enter(self, end: Ends, widths: Array, mass: float, hits: int) -> list[Mode]:
         """The mode, if it is news: a new peak, or a new best."""
-        known = self._found[at] if self._found and (at := self._joins(end, self._found)[0]) >= 0 else None
+        unlike = self._differ_in_height(end, np.arange(len(self._found)))
+        like = [
+            each
+            for each, differs in zip(self._found, unlike, strict=True)
+            if not differs or abs(np.log(widths / each.mode.widths)).max() < np.log(_UNLIKE_WIDTHS)
+        ]
+        known = like[at] if like and (at := self._joins(end, like)[0]) >= 0 else None
         if known:
             known.hits += hits
             if mass < known.rough_mass + 1 and end.heights[0] < known.height + 1:

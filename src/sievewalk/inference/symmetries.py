@@ -22,9 +22,11 @@ def usual_maps(target: Target, linear: Array, most: int) -> Array:
     return np.array([row for kind in kinds for row in itertools.islice(kind, most)])
 
 
-def images_of(target: Target, point: Array, maps: Array) -> Array:
-    padded, found = np.append(0, point), (sources(target, row) for row in maps)
-    return np.array([np.sign(row) * padded[a] - padded[b] for row, (a, b) in zip(maps, found, strict=True)])
+def images_of(target: Target, points: Array, maps: Array) -> Array:
+    """A row for each point, or for the one point, under each map."""
+    padded = np.pad(np.atleast_2d(points), [(0, 0), (1, 0)])
+    first, second = np.array([sources(target, row) for row in maps]).swapaxes(0, 1)
+    return np.asarray(np.sign(maps) * padded[:, first] - padded[:, second]).reshape(-1, target.size)
 
 
 def relabellings(target: Target) -> Iterator[Array]:
