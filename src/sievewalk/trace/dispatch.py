@@ -78,7 +78,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return RULES[name](function.__self__, *args)
     first = args[0] if args else None
     if traced.is_known(args) and traced.is_known(kwargs):
-        if name not in ALWAYS or not any(isinstance(each, traced.Traced) for each in args):
+        if name not in ALWAYS or not any(map(_may_hold_parameters, (*args, *kwargs.values()))):
             return run(function, args, kwargs)
     elif isinstance(first, StandIn) and (own := first.own_rule(name)):
         return own(*args[1:], **kwargs)
@@ -97,6 +97,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name.endswith(("outer", "einsum", "tensordot", "kron")):
         current_session().paired.update(np.shape(result))
     return result
+
+
+def _may_hold_parameters(value: Any) -> bool:
+    """An array may be written to, and a function of the user's may use them."""
+    return isinstance(value, traced.Traced) or (callable(value) and not isinstance(value, StandIn | type))
 
 
 def _is_enumerated(value: Any) -> bool:

@@ -1,11 +1,12 @@
 """Gradients by reverse accumulation (Griewank and Walther 2008, "Evaluating Derivatives", chapter 3)."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sievewalk.graph import arrays, loops, ops
+from sievewalk.graph import arrays, calls, loops, ops
 from sievewalk.graph.node import Node, Shape, ancestry, as_node, broadcast, dependents, variable
 from sievewalk.graph.passes.partials import PARTIALS
 from sievewalk.graph.rewrite import substitute
@@ -74,7 +75,9 @@ class _Ledger:
     def propagate(self, node: Node, varying: set[Node]) -> None:
         has_zeros = node in self.with_zeros
         shares: Sequence[Node | None]
-        if node.op == "loop":
+        if calls.is_call(node):
+            shares = _through_call(node, self.items[node], varying)
+        elif node.op == "loop":
             shares = _through_loop(node, self.items[node], varying)
         elif node.op == "item":
             self.items[node.args[0]][node.detail] = self.total(node)
@@ -184,6 +187,33 @@ _STRUCTURAL: dict[str, Callable[..., list[Node]]] = {
     "cholesky": _through_cholesky,
     "solve_lower": _through_solve_lower,
 }
+
+
+def _through_call(node: Node, cotangents: dict[int, Node], varying: set[Node]) -> list[Node | None]:
+    wanted = tuple(at for at, each in enumerate(node.args[1:]) if each in varying)
+    seeds = {at: cotangents[at][0] for at in sorted(cotangents)}
+    found = _pull_back_of(node.detail, wanted, tuple(seeds))(node.args[1:], list(seeds.values()))
+    return [found.get(at - 1) for at in range(len(node.args))]
+
+
+@functools.lru_cache(maxsize=64)
+def _pull_back_of(
+    body: loops.Body, wanted: tuple[int, ...], seeded: tuple[int, ...]
+) -> Callable[..., dict[int, Node]]:
+    """The subroutine from the arguments, and some results' cotangents, to those of the wanted arguments."""
+    if any(
+        each.op == "loop" and each.detail.masked and each.detail.outputs
+        for each in calls.nested_nodes(body.outputs)
+    ):
+        # Each step back would clear a cotangent as long as the most steps that there can be.
+        raise NotDifferentiableError("the derivative of a solver")
+
+    def shares(arguments: list[Node], seeds: list[Node]) -> dict[int, Node]:
+        outputs = substitute(body.outputs, dict(zip(body.captured, arguments, strict=True)))
+        pairs = [(outputs[at], seed) for at, seed in zip(seeded, seeds, strict=True)]
+        return dict(zip(wanted, pull_back(pairs, [arguments[at] for at in wanted]), strict=True))
+
+    return calls.subroutine(shares, list(body.captured), [body.outputs[at] for at in seeded])
 
 
 def _through_loop(node: Node, cotangents: dict[int, Node], varying: set[Node]) -> list[Node | None]:
