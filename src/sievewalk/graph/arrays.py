@@ -288,5 +288,18 @@ def solve_upper(upper: Operand, right: Operand) -> Node:
     return solve_lower(as_node(upper)[::-1, ::-1], as_node(right)[::-1])[::-1]
 
 
+def solve_symmetric(lower: Node, right: Node) -> Node:
+    """The symmetric x for which `x @ lower` and `right` have the same lower triangle."""
+    return fold("solve_symmetric", (lower, right), lower.shape, float)
+
+
+def eigh(matrix: Node) -> Node:
+    """From one matrix's lower triangle: a row for each eigenvector, of either sign, then the rising eigenvalues."""
+    size = matrix.shape[0]
+    if size == 1:
+        return concatenate([np.ones((1, 1)), matrix])
+    return fold("eigh", (ops.cast(matrix, float),), (size + 1, size), float)
+
+
 def diagonal(matrix: Node) -> Node:
     return rearrange(matrix, lambda array: array.diagonal(axis1=-2, axis2=-1))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from sievewalk.graph import arrays, ops
 from sievewalk.graph.node import Node, ancestry, broadcast, constant, intern
-from sievewalk.graph.values import SEVERAL_RESULTS, compute, fold
+from sievewalk.graph.values import DENSE_ALGEBRA, SEVERAL_RESULTS, compute, fold
 
 
 def item(group: Node, position: int, shape: tuple[int, ...], dtype: type) -> Node:
@@ -33,7 +33,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return _CONSTRUCTORS[node.op](node, *args)
     if node.op in (*SEVERAL_RESULTS, "sparse_ldl", "sparse_solve"):  # too slow to fold in NumPy
         return intern(node.op, tuple(args), node.shape, node.dtype, node.detail)
-    if node.op in ("concatenate", "cholesky", "solve_lower"):
+    if node.op in ("concatenate", *DENSE_ALGEBRA):
         return fold(node.op, tuple(args), node.shape, node.dtype)
     return ops.apply(node.op, *args, detail=node.detail)
 

@@ -95,6 +95,23 @@ def _solve_lower(node: Node, lower: Array, right: Array) -> Array:
     return solution
 
 
+def _solve_symmetric(node: Node, lower: Array, right: Array) -> Array:
+    solution = np.zeros(node.shape)
+    for at in reversed(range(len(lower))):
+        later, column = slice(at + 1, None), lower[at + 1 :, at]
+        solution[later, at] = (right[later, at] - solution[later, later] @ column) / lower[at, at]
+        solution[at, later] = solution[later, at]
+        solution[at, at] = (right[at, at] - solution[at, later] @ column) / lower[at, at]
+    return solution
+
+
+def _eigh(node: Node, matrix: Array) -> Array:
+    if not np.isfinite(np.tril(matrix)).all():
+        return np.full(node.shape, np.nan)
+    values, vectors = np.linalg.eigh(matrix)
+    return np.vstack([vectors.T, values])
+
+
 def _sparse_ldl(node: Node, starts: Array, rows: Array, *others: Array) -> Array:
     factor = np.array(matrix := others[-1])
     for first, stop in itertools.pairwise(starts):
@@ -127,6 +144,8 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "cholesky": _cholesky,
     "solve_lower": _solve_lower,
+    "solve_symmetric": _solve_symmetric,
+    "eigh": _eigh,
     "sparse_ldl": _sparse_ldl,
     "sparse_solve": _sparse_solve,
     "loop": _loop,
@@ -134,6 +153,7 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "item": lambda node, results: results[node.detail],
 }
 SEVERAL_RESULTS = ("loop", "callback")
+DENSE_ALGEBRA = ("cholesky", "solve_lower", "solve_symmetric", "eigh")
 
 
 def is_elementwise(node: Node) -> bool:

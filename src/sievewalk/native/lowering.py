@@ -10,16 +10,16 @@ from collections.abc import Collection, Sequence
 
 from sievewalk.graph import Node
 from sievewalk.graph.calls import is_call
-from sievewalk.native import sparse, subroutines, tiles, triangular, whole_arrays
+from sievewalk.native import eigen, sparse, subroutines, tiles, triangular, whole_arrays
 from sievewalk.native.assembly import CodeBlock, Value
 from sievewalk.native.batching import batches
 from sievewalk.native.machine import Source
 from sievewalk.native.module import Module
-from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, looped_axes, schedule
+from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, is_matrix_product, looped_axes, schedule
 from sievewalk.native.scope import Scope, identity_of
 from sievewalk.native.storage import Buffer, Cells, Registers, Shared, Storage, row_major_strides
 
-_ALGEBRA = triangular.EMITTERS | sparse.EMITTERS
+_ALGEBRA = triangular.EMITTERS | sparse.EMITTERS | {"eigh": eigen.eigh}
 
 
 class Lowering(Scope):
@@ -41,6 +41,8 @@ class Lowering(Scope):
             self.stored[node] = _ALGEBRA[node.op](self, node)
         elif is_call(node):
             self._results[node] = subroutines.emit_call(self, node)
+        elif is_matrix_product(node):
+            self.stored[node] = tiles.matrix_product(self, node)
         elif node.op in WHOLE_ARRAY_OPS:
             self._results[node] = whole_arrays.EMITTERS[node.op](self, node, *map(self.storage, node.args))
         elif node.op == "item":

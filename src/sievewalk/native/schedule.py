@@ -17,6 +17,7 @@ import numpy as np
 from sievewalk.graph import Node, Shape
 from sievewalk.graph.arrays import whole_axis
 from sievewalk.graph.node import ancestry, common_shape
+from sievewalk.graph.values import DENSE_ALGEBRA
 
 SMALL = 4  # arrays and axes up to this size are unrolled into registers
 _LONGEST_UNROLLED_INNER_AXIS, _LARGEST_UNROLLED_ROW = 16, 64
@@ -25,8 +26,10 @@ _LARGEST_UNROLLED_ARRAY, _FEWEST_ROWS_TO_UNROLL = 9, 32
 _HUGE = 2**16  # entries beyond which computing an array again is better than storing it
 _MOST_RECOMPUTATIONS = 6
 _LONGEST_KEPT_ROW = 1024
+# A product with a short side, or a long one such as the rows of the data, is better fused with its neighbours.
+_SHORTEST_PRODUCT_SIDE, _MOST_OBLONG_PRODUCT = 8, 4
 _DEEPEST_FUSION = 60  # keeps the emitter's recursion shallow
-_ALGEBRA = frozenset({"cholesky", "solve_lower", "sparse_ldl", "sparse_solve"})
+_ALGEBRA = frozenset({*DENSE_ALGEBRA, "sparse_ldl", "sparse_solve"})
 WHOLE_ARRAY_OPS = _ALGEBRA | {"loop", "callback"}
 _GIVEN_OPS = frozenset({"constant", "variable"})
 
@@ -55,6 +58,26 @@ def accumulates(node: Node) -> bool:
     if node.op == "reduce":
         return any(axis in node.detail[1] for axis in looped_axes(node.args[0].shape)[:1])
     return node.op == "scatter_add" or (node.op == "concatenate" and node.size > SMALL)
+
+
+def is_matrix_product(node: Node) -> bool:
+    """Whether the node is a product of two roughly square matrices, which is taken whole."""
+    if node.op != "reduce" or node.ndim != 2 or node.dtype is not float or node.detail[0] != "add":
+        return False
+    terms = node.args[0]
+    if terms.op != "multiply" or terms.ndim != 3:
+        return False
+    (summed,), shortest = node.detail[1], min(terms.shape)
+    absent = [[axis for axis in range(3) if (1, 1, 1, *arg.shape)[axis - 3] == 1] for arg in terms.args]
+    return (
+        sorted(absent) == [[axis] for axis in range(3) if axis != summed]
+        and shortest >= _SHORTEST_PRODUCT_SIDE
+        and max(terms.shape) <= _MOST_OBLONG_PRODUCT * shortest
+    )
+
+
+def _is_taken_whole(node: Node) -> bool:
+    return node.op in WHOLE_ARRAY_OPS or is_matrix_product(node)
 
 
 class Job(NamedTuple):
@@ -98,9 +121,9 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
     ready: dict[Node, int] = {}
     for node in ordered:
         latest = max([ready[arg] for arg in node.args], default=0)
-        ready[node] = latest + (node.op in WHOLE_ARRAY_OPS or accumulates(node))
+        ready[node] = latest + (_is_taken_whole(node) or accumulates(node))
     stages = [Stage() for _ in range(max(ready.values(), default=0) + 1)]
-    wanted = set(roots).union(*(_stored_arguments(node) for node in ordered if node.op in WHOLE_ARRAY_OPS))
+    wanted = set(roots).union(*(_stored_arguments(node) for node in ordered if _is_taken_whole(node)))
     uses: dict[Node, set[_Use]] = defaultdict(set)
     depths: dict[Node, int] = defaultdict(int)
 
@@ -113,7 +136,7 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
         stage = ready[node]
         if node.op in _GIVEN_OPS:
             continue
-        if node.op in WHOLE_ARRAY_OPS or node.op == "item":
+        if _is_taken_whole(node) or node.op == "item":
             stages[stage].nodes.append(node)
             for arg in node.args[len(_stored_arguments(node)) :]:
                 uses[arg].add(_whole(arg.shape, node, node))
@@ -149,8 +172,16 @@ def schedule(roots: Sequence[Node]) -> list[Stage]:
 
 def _stored_arguments(node: Node) -> tuple[Node, ...]:
     """Triangular algebra reads each entry of its last argument once, so that one can be computed as needed."""
+    if node.op == "reduce":  # a matrix product reads through transposes
+        return tuple(arg.args[0] if _only_moves(arg) else arg for arg in node.args[0].args)
     fused = node.op in _ALGEBRA and node.shape[0] > SMALL
     return node.args[:-1] if fused else node.args
+
+
+def _only_moves(node: Node) -> bool:
+    return node.op == "gather" and all(
+        index.is_constant and index.size == max(index.shape, default=1) for index in node.args[1:]
+    )
 
 
 def _passes_of(node: Node) -> list[Job]:

@@ -5,7 +5,9 @@ sums for each row. A tile of rows shares those loads and overlaps the waits (Got
 "Anatomy of high-performance matrix multiplication"). Each sum keeps its order, so results do not change.
 """
 
+import itertools
 from collections.abc import Mapping
+from contextlib import ExitStack
 
 from sievewalk.graph import Node
 from sievewalk.graph.node import ancestry
@@ -60,6 +62,23 @@ def run_tiles(scope: Scope, jobs: list[Job], targets: Mapping[Node, Buffer | Cel
             _add_rows(scope, job.node, targets[job.node], block, own)
     scope.tiles = {}
     return rows - rows % height
+
+
+def matrix_product(scope: Scope, node: Node) -> Buffer:
+    """A tile of the result at a time, in registers. At an edge, a tile overlaps the one before it."""
+    code, result = scope.code, scope.buffer(node)
+    shape = (3, 3) if scope.module.tile_height > 4 else (3, 2)
+    with ExitStack() as nest:
+        block, sides = scope.block, []
+        for length, side in zip(node.shape, shape, strict=True):
+            block, number = nest.enter_context(code.loop(block, -(-length // side)))
+            start = code.value(code.weighted_sum(0, [side], [number]))
+            start = code.intrinsic("smin", start, code.literal(length - side))
+            sides.append([code.weighted_sum(offset, [1], [start]) for offset in range(side)])
+        places = list(itertools.product(*sides))
+        for place, total in zip(places, scope.reduced(node, block, places), strict=True):
+            result.set(block, place, total)
+    return result.settled(scope.block)
 
 
 def _is_in_memory(scope: Scope, node: Node) -> bool:

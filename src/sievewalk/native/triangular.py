@@ -60,24 +60,25 @@ class _Elimination:
         return [total.get(block) for total in totals]
 
     def tile(
-        self, block: CodeBlock, corner: Sequence[Position], shape: Sequence[int], terms: Position
+        self, block: CodeBlock, corner: Sequence[Position], shape: Sequence[int], *terms: Position
     ) -> None:
-        """Subtract the first terms. Beyond the edge, a tile repeats the last row or column, to no harm."""
+        """Subtract a range of terms. Beyond the edge, a tile repeats the last row or column, to no harm."""
         rows, columns = (
             [_ahead(self.code, start, offset, length - 1) for offset in range(min(count, length))]
             for start, count, length in zip(corner, shape, self.target.shape, strict=True)
         )
-        found = self.remainders(block, rows, columns, 0, terms)
+        found = self.remainders(block, rows, columns, *terms)
         for place, value in zip(itertools.product(rows, columns), found, strict=True):
             self.target.set(block, place, value)
 
 
-def _panels(scope: Scope, size: int) -> Iterator[tuple[CodeBlock, Position, Position]]:
+def _panels(scope: Scope, size: int, *, backwards: bool = False) -> Iterator[tuple[CodeBlock, Position, Position]]:
     """Each panel's start and stop."""
     if size < _SMALLEST_IN_PANELS:
         yield scope.block, 0, size
         return
-    for block, start in span(scope.code, scope.block, 0, size, _PANEL):
+    for block, done in span(scope.code, scope.block, 0, size, _PANEL):
+        start = scope.code.weighted_sum((size - 1) // _PANEL * _PANEL, [-1], [done]) if backwards else done
         yield block, start, _ahead(scope.code, start, _PANEL, size)
 
 
@@ -98,7 +99,7 @@ def cholesky(scope: Scope, node: Node) -> Buffer:
     elimination = _Elimination(code, factor, read, read)
     for panel, start, stop in _panels(scope, size):
         for block, row in span(code, panel, start, size, height) if start != 0 else ():
-            elimination.tile(block, (row, start), (height, _PANEL), start)
+            elimination.tile(block, (row, start), (height, _PANEL), 0, start)
         for outer, column in span(code, panel, start, stop):
             (pivot,) = elimination.remainders(outer, [column], [column], start, column)
             scale = code.binary("fdiv", code.literal(1.0), code.intrinsic("sqrt", pivot))
@@ -124,7 +125,7 @@ def solve_lower(scope: Scope, node: Node) -> Buffer:
         solution.set(block, index, scope.entry(node.args[1], index))
     for panel, start, stop in _panels(scope, size):
         for block, column in span(code, panel, 0, columns, width) if start != 0 else ():
-            elimination.tile(block, (start, column), (_PANEL, width), start)
+            elimination.tile(block, (start, column), (_PANEL, width), 0, start)
         for outer, row in span(code, panel, start, stop):
             for inner, column in span(code, outer, 0, columns):
                 (rest,) = elimination.remainders(inner, [row], [column], start, row)
@@ -132,4 +133,45 @@ def solve_lower(scope: Scope, node: Node) -> Buffer:
     return solution.settled(scope.block)
 
 
-EMITTERS: dict[str, Callable[[Scope, Node], Buffer]] = {"cholesky": cholesky, "solve_lower": solve_lower}
+def solve_symmetric(scope: Scope, node: Node) -> Buffer:
+    """From the last column to the first, at twice the cost of a factorisation."""
+    code, solution, size = scope.code, scope.buffer(node), node.shape[0]
+    lower, height = scope.storage(node.args[0]), max(2, scope.module.tile_height // 2)
+    elimination = _Elimination(
+        code,
+        solution,
+        lambda block, row, term: solution.get(block, (row, term)),
+        lambda block, column, term: lower.read((term, column)),
+    )
+
+    def backwards(block: CodeBlock, start: Position, stop: Position) -> Iterator[tuple[CodeBlock, Position]]:
+        for inner, step in span(code, block, start, stop):
+            yield inner, code.weighted_sum(-1, [1, 1, -1], [start, stop, step])
+
+    def finish(block: CodeBlock, row: Position, column: Position, stop: Position) -> None:
+        (rest,) = elimination.remainders(block, [row], [column], code.weighted_sum(1, [1], [column]), stop)
+        entry = code.binary("fmul", rest, code.binary("fdiv", code.literal(1.0), lower.read((column, column))))
+        solution.set(block, (row, column), entry)
+        solution.set(block, (column, row), entry)
+
+    for outer, row in span(code, scope.block, 0, size):
+        for inner, column in span(code, outer, 0, code.weighted_sum(1, [1], [row])):
+            solution.set(inner, (row, column), scope.entry(node.args[1], (row, column)))
+    for panel, start, stop in _panels(scope, size, backwards=True):
+        if stop != size:
+            for block, row in span(code, panel, stop, size, height):
+                elimination.tile(block, (row, start), (height, _PANEL), stop, size)
+            for outer, column in backwards(panel, start, stop):
+                for inner, row in span(code, outer, stop, size):
+                    finish(inner, row, column, stop)
+            for block, row in span(code, panel, start, stop):
+                elimination.tile(block, (row, start), (1, _PANEL), stop, size)
+        for outer, column in backwards(panel, start, stop):
+            for inner, row in backwards(outer, column, stop):
+                finish(inner, row, column, stop)
+    return solution.settled(scope.block)
+
+
+EMITTERS: dict[str, Callable[[Scope, Node], Buffer]] = {
+    each.__name__: each for each in (cholesky, solve_lower, solve_symmetric)
+}

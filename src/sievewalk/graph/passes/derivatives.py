@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sievewalk.graph import arrays, calls, loops, ops
-from sievewalk.graph.node import Node, Shape, ancestry, as_node, broadcast, dependents, variable
+from sievewalk.graph.node import Array, Node, Shape, ancestry, as_node, broadcast, compact, dependents, variable
 from sievewalk.graph.passes.partials import PARTIALS
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import SEVERAL_RESULTS, is_elementwise
 
 # Gathers of up to this many entries are scattered back together: a Python loop makes thousands of them.
 _SMALL_GATHER = 16
+# A smaller relative gap would magnify the rounding in a difference of cotangents beyond a ten-thousandth.
+_EQUAL_EIGENVALUES = 1e-12
 
 
 class NotDifferentiableError(Exception):
@@ -127,6 +129,8 @@ def _through_elementwise(
         if slope.is_filled_with(-1):
             return -cotangent
         if has_zeros and not (slope.is_constant and np.isfinite(slope.value).all()):
+            if node.op == "multiply" and node.ndim == 3 and max(compact(cotangent).size, slope.size) < node.size:
+                return cotangent * ops.where(ops.isfinite(slope), slope, 0.0)  # still a matrix product
             return ops.where(ops.equal(cotangent, 0.0), 0.0, cotangent * slope)
         return cotangent * slope
 
@@ -160,13 +164,33 @@ def _through_concatenate(node: Node, cotangent: Node, *pieces: Node) -> list[Nod
     ]
 
 
+def _halved(size: int) -> Array:
+    """Keeps a lower triangle, with half of the diagonal."""
+    return np.tri(size) - np.eye(size) / 2
+
+
 def _through_cholesky(factor: Node, cotangent: Node, matrix: Node) -> list[Node]:
-    """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
-    halved = np.tri(factor.shape[0]) - np.eye(factor.shape[0]) / 2
-    upper = arrays.transpose(factor)
-    inner = arrays.solve_upper(upper, (upper @ cotangent) * halved)
-    both = arrays.solve_upper(upper, arrays.transpose(inner))
-    return [(both + arrays.transpose(both)) * halved]
+    """Smith (1995), "Differentiation of the Cholesky algorithm"."""
+    return [arrays.solve_symmetric(factor, cotangent) * _halved(factor.shape[0])]
+
+
+def _through_solve_symmetric(solution: Node, cotangent: Node, lower: Node, right: Node) -> list[Node]:
+    """Its transpose is the factor's forward derivative: Murray (2016), "Differentiation of the Cholesky decomposition"."""
+    size, once = lower.shape[0], arrays.solve_lower(lower, cotangent + arrays.transpose(cotangent))
+    share = (lower * np.tri(size)) @ (arrays.solve_lower(lower, arrays.transpose(once)) * _halved(size))
+    return [(solution @ share) * -np.tri(size), share]
+
+
+def _through_eigh(both: Node, cotangent: Node, matrix: Node) -> list[Node]:
+    """Giles (2008), "Collected matrix derivative results for forward and reverse mode algorithmic differentiation".
+
+    Vectors whose eigenvalues are equal to within rounding are taken not to turn towards each other.
+    """
+    size, rows, values = matrix.shape[0], both[:-1], both[-1]
+    gaps, turns = values[:, None] - values, cotangent[:-1] @ arrays.transpose(rows)
+    apart = abs(gaps) > _EQUAL_EIGENVALUES * ops.maximum(abs(values[:, None]), abs(values))
+    inner = ops.where(apart, (turns - arrays.transpose(turns)) / gaps, np.eye(size) * (2 * cotangent[-1]))
+    return [(arrays.transpose(rows) @ (inner @ rows)) * _halved(size)]
 
 
 def _through_solve_lower(solution: Node, cotangent: Node, lower: Node, right: Node) -> list[Node]:
@@ -186,6 +210,8 @@ _STRUCTURAL: dict[str, Callable[..., list[Node]]] = {
     "reduce": _through_reduce,
     "cholesky": _through_cholesky,
     "solve_lower": _through_solve_lower,
+    "solve_symmetric": _through_solve_symmetric,
+    "eigh": _through_eigh,
 }
 
 

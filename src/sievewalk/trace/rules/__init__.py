@@ -12,5 +12,6 @@ from sievewalk.trace.rules import (  # noqa: F401
     python,
     reductions,
     shapes,
+    spectral,
     tables,
 )
