@@ -39,7 +39,11 @@ def over_stack(function: Callable[..., Node], *matrices: Node) -> Node:
     return arrays.reshape(results, stack + results.shape[1:])
 
 
-def _square(operand: Operand) -> Node:
+def flipped(matrix: Node) -> Node:
+    return arrays.rearrange(matrix, np.matrix_transpose)
+
+
+def square(operand: Operand) -> Node:
     matrix = ops.cast(operand, float)
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise np.linalg.LinAlgError(f"Expected square matrices, not shape {matrix.shape}.")
@@ -112,7 +116,7 @@ def _pivots(matrix: Node) -> Node:
 
 
 def solve(matrix: Operand, right: Operand) -> Node:
-    left, columns = _square(matrix), ops.cast(right, float)
+    left, columns = square(matrix), ops.cast(right, float)
     if columns.ndim == 1:
         return solve(left, columns[:, None])[..., 0]
     if not columns.ndim or columns.shape[-2] != left.shape[-1]:
@@ -121,16 +125,16 @@ def solve(matrix: Operand, right: Operand) -> Node:
 
 
 def inv(matrix: Operand) -> Node:
-    return solve(matrix, np.eye(_square(matrix).shape[-1]))
+    return solve(matrix, np.eye(square(matrix).shape[-1]))
 
 
 def det(matrix: Operand) -> Node:
-    return arrays.reduce("multiply", over_stack(_pivots, _square(matrix)), -1)
+    return arrays.reduce("multiply", over_stack(_pivots, square(matrix)), -1)
 
 
 def slogdet(matrix: Operand) -> tuple[Node, Node]:
     """The determinant's sign and the log of its size."""
-    pivots = over_stack(_pivots, _square(matrix))
+    pivots = over_stack(_pivots, square(matrix))
     signs = ops.where(pivots < 0, -1.0, ops.where(pivots > 0, 1.0, pivots))
     return arrays.reduce("multiply", signs, -1), arrays.total(ops.log(abs(pivots)), -1)
 

@@ -108,8 +108,10 @@ def _solve_symmetric(node: Node, lower: Array, right: Array) -> Array:
 def _eigh(node: Node, matrix: Array) -> Array:
     if not np.isfinite(np.tril(matrix)).all():
         return np.full(node.shape, np.nan)
-    values, vectors = np.linalg.eigh(matrix)
-    return np.vstack([vectors.T, values])
+    order = np.argsort(-abs(matrix.diagonal()))  # keeps the small eigenvalues of a graded matrix
+    whole = np.tril(matrix) + np.tril(matrix, -1).T
+    values, vectors = np.linalg.eigh(whole[np.ix_(order, order)])
+    return np.vstack([vectors[np.argsort(order)].T, values])
 
 
 def _sparse_ldl(node: Node, starts: Array, rows: Array, *others: Array) -> Array:

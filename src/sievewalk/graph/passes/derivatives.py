@@ -188,7 +188,8 @@ def _through_eigh(both: Node, cotangent: Node, matrix: Node) -> list[Node]:
     """
     size, rows, values = matrix.shape[0], both[:-1], both[-1]
     gaps, turns = values[:, None] - values, cotangent[:-1] @ arrays.transpose(rows)
-    apart = abs(gaps) > _EQUAL_EIGENVALUES * ops.maximum(abs(values[:, None]), abs(values))
+    rounding = np.finfo(float).eps * ops.maximum(abs(values[0]), abs(values[-1]))
+    apart = abs(gaps) > _EQUAL_EIGENVALUES * (abs(values[:, None]) + abs(values)) + rounding
     inner = ops.where(apart, (turns - arrays.transpose(turns)) / gaps, np.eye(size) * (2 * cotangent[-1]))
     return [(arrays.transpose(rows) @ (inner @ rows)) * _halved(size)]
 

@@ -8,13 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, linear_algebra, ops
+from sievewalk.graph import Node, arrays, linear_algebra, matrix_functions, ops
 from sievewalk.graph.arrays import Axes
-from sievewalk.graph.linear_algebra import over_stack
+from sievewalk.graph.linear_algebra import flipped, over_stack
 from sievewalk.trace.dispatch import call, node_rule
 from sievewalk.trace.registry import rule
 from sievewalk.trace.session import raise_where, refuse
 from sievewalk.trace.traced import node_of, wrap
+
+# How each combines the singular values, or else the sums of the entries' sizes along an axis.
+_MATRIX_NORMS: dict[object, tuple[str, int | None]] = {
+    "nuc": ("add", None),
+    2: ("maximum", None),
+    -2: ("minimum", None),
+    1: ("maximum", 0),
+    math.inf: ("maximum", 1),
+}
 
 
 def _contract(labelled: Sequence[tuple[Node, Sequence[Any]]], kept: Sequence[Any]) -> Node:
@@ -112,6 +121,9 @@ def _norm(x: Node, ord: object = None, axis: Axes = None, keepdims: bool = False
     is_vector = isinstance(axis, int) or (axis is None and x.ndim == 1)
     if ord is None or ord == (2 if is_vector else "fro"):
         return ops.sqrt(arrays.total(x * x, axis, keepdims=keepdims))
+    if x.ndim == 2 and axis is None and not keepdims and ord in _MATRIX_NORMS:
+        kind, sizes = _MATRIX_NORMS[ord]
+        return arrays.reduce(kind, matrix_functions.svd(x)[1] if sizes is None else arrays.total(abs(x), sizes))
     if not is_vector or not isinstance(ord, int | float) or ord == 0:
         refuse(f"the norm of order {ord} cannot be compiled")
     if math.isinf(ord):
@@ -119,27 +131,23 @@ def _norm(x: Node, ord: object = None, axis: Axes = None, keepdims: bool = False
     return arrays.total(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
-def _checked(result: Node, problem: str) -> Node:
+def checked(result: Node, problem: str) -> Node:
     raise_where(lambda: ~arrays.all_true(ops.isfinite(result)), np.linalg.LinAlgError(problem))
     return result
 
 
-def _lower_factor(matrix: Node, *, lower: bool) -> Node:
+def lower_factor(matrix: Node, *, lower: bool) -> Node:
     """The lower factor, read from the lower or the upper triangle."""
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise ValueError(f"cholesky takes square matrices, not shape {matrix.shape}")
-    factor = over_stack(arrays.cholesky, matrix if lower else _flipped(matrix))
-    return _checked(factor, "Matrix is not positive definite")
-
-
-def _flipped(matrix: Node) -> Node:
-    return arrays.rearrange(matrix, np.matrix_transpose)
+    factor = over_stack(arrays.cholesky, matrix if lower else flipped(matrix))
+    return checked(factor, "Matrix is not positive definite")
 
 
 @node_rule("scipy.linalg.cholesky")
 def _cholesky(a: Node, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Node:
-    factor = _lower_factor(a, lower=lower)
-    return factor if lower else _flipped(factor)
+    factor = lower_factor(a, lower=lower)
+    return factor if lower else flipped(factor)
 
 
 @node_rule("numpy.linalg.cholesky")
@@ -161,7 +169,7 @@ def _solve_triangular(
     if unit_diagonal:
         a = ops.where(np.eye(a.shape[0], dtype=bool), 1.0, a)
     if trans not in (0, "N"):
-        a, lower = _flipped(a), not lower
+        a, lower = flipped(a), not lower
     return arrays.solve_lower(a, b) if lower else arrays.solve_upper(a, b)
 
 
@@ -177,15 +185,15 @@ def _solve(
     a: Node, b: Node, *, lower: bool = False, assume_a: str | None = None, check_finite: bool = True
 ) -> Node:
     if assume_a in ("pos", "positive definite", "sym", "symmetric"):  # SciPy then reads one triangle
-        a = ops.where(np.tri(a.shape[-1], dtype=bool) == lower, a, _flipped(a))
+        a = ops.where(np.tri(a.shape[-1], dtype=bool) == lower, a, flipped(a))
     elif assume_a not in (None, "gen", "general"):
         refuse(f"solve with assume_a={assume_a!r} cannot be compiled")
-    return _checked(linear_algebra.solve(a, b), "Singular matrix")
+    return checked(linear_algebra.solve(a, b), "Singular matrix")
 
 
 @node_rule("numpy.linalg.inv", "scipy.linalg.inv")
 def _inv(a: Node, *, check_finite: bool = True) -> Node:
-    return _checked(linear_algebra.inv(a), "Singular matrix")
+    return checked(linear_algebra.inv(a), "Singular matrix")
 
 
 node_rule("numpy.linalg.det", "scipy.linalg.det")(linear_algebra.det)
