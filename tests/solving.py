@@ -22,7 +22,9 @@ def assert_compiles(function, shape=(2,), *, within=None, tolerance=1e-9, points
     for place, value, slope in zip(places, values, slopes, strict=True):
         expected, way = np.asarray(function(place.copy())), rng.normal(size=shape)
         np.testing.assert_allclose(value, expected, tolerance, tolerance * abs(expected).max(), strict=True)
-        change = np.sum(weights * (function(place + _STEP * way) - function(place - _STEP * way))) / (2 * _STEP)
+        change = np.sum(weights * (function(place + _STEP * way) - function(place - _STEP * way))) / (
+            2 * _STEP
+        )
         np.testing.assert_allclose(np.sum(slope * way), change, 0, 1e-4 * np.linalg.norm(slope) + 1e-7)
     for found, native in zip(evaluate(roots, {argument: places[0]}), (values[0], slopes[0]), strict=True):
         np.testing.assert_allclose(found, native, 1e-6, 1e-6 * abs(native).max())

@@ -74,8 +74,17 @@ def hard_matrices(size):
     noise = rng.normal(size=(size, size))
     wilkinson = np.diag(abs(steps - size / 2)) + np.eye(size, k=1) + np.eye(size, k=-1)
     blocks = (noise + noise.T) * (steps[:, None] % 3 == steps % 3)
-    plain = [np.zeros((size, size)), np.eye(size), np.ones((size, size)), np.eye(size)[::-1], wilkinson, blocks]
-    return np.array([*plain, linalg.hilbert(size), *((noise + noise.T) * each for each in (1e-200, 1, 1e200))])
+    plain = [
+        np.zeros((size, size)),
+        np.eye(size),
+        np.ones((size, size)),
+        np.eye(size)[::-1],
+        wilkinson,
+        blocks,
+    ]
+    return np.array(
+        [*plain, linalg.hilbert(size), *((noise + noise.T) * each for each in (1e-200, 1, 1e200))]
+    )
 
 
 @pytest.mark.parametrize("size", [2, 4, 21])

@@ -80,7 +80,10 @@ def _exponential(matrix: Node) -> Node:
     norm = ops.held(arrays.reduce("maximum", arrays.total(abs(matrix), 0)))
     squarings = ops.maximum(ops.floor(ops.log(norm / _TAYLOR_NORM) / math.log(2)) + 1, 0.0)
     shrinking = ops.bits_float((1023 - ops.cast(squarings, int)) << 52)
-    powers = [constant(np.eye(matrix.shape[0])), matrix * ops.where(squarings <= _MOST_SQUARINGS, shrinking, np.nan)]
+    powers = [
+        constant(np.eye(matrix.shape[0])),
+        matrix * ops.where(squarings <= _MOST_SQUARINGS, shrinking, np.nan),
+    ]
     for _ in range(_BLOCK - 1):
         powers.append(powers[-1] @ powers[1])
     total = powers[_BLOCK] / float(math.factorial(_BLOCK**2))
@@ -124,7 +127,9 @@ def _lyapunov(a: Node, q: Node) -> Node:
         turns=8,
     )
     # The matrix is passed as state, or the elimination would be moved out of the branch.
-    return loops.when(size(power) > _VANISHED, lambda old: (_lyapunov_directly(old[1], q), old[1]), (total, a))[0]
+    return loops.when(
+        size(power) > _VANISHED, lambda old: (_lyapunov_directly(old[1], q), old[1]), (total, a)
+    )[0]
 
 
 def discrete_lyapunov(a: Operand, q: Operand) -> Node:

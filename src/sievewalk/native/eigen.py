@@ -56,7 +56,9 @@ class _Eigensolver:
     def scratch(self, *shape: int, dtype: type = float) -> Buffer:
         return self.scope.module.scratch(shape, dtype, self.scope.block)
 
-    def span(self, block: CodeBlock, stop: Position, start: Position = 0) -> Iterator[tuple[CodeBlock, Position]]:
+    def span(
+        self, block: CodeBlock, stop: Position, start: Position = 0
+    ) -> Iterator[tuple[CodeBlock, Position]]:
         return span(self.code, block, start, stop)
 
     def plus(self, position: Position, offset: int, sign: int = 1) -> Position:
@@ -116,7 +118,9 @@ class _Eigensolver:
             for inner, column in self.span(outer, self.plus(row, 1)):
                 entry = given.get(inner, (origin, order.get(inner, [column])))
                 self.matrix.set(inner, (row, column), self.code.binary("fdiv", entry, scale))
-        floor = self.formula(lambda x, y: self.size * _ROUNDOFF * x / y + _ROUNDOFF**3, least.get(block), scale)
+        floor = self.formula(
+            lambda x, y: self.size * _ROUNDOFF * x / y + _ROUNDOFF**3, least.get(block), scale
+        )
         return scale, floor, ranks
 
     def tridiagonalise(self) -> None:
@@ -136,28 +140,38 @@ class _Eigensolver:
                 total = self.cell(outer, code.binary("fmul", matrix.get(outer, (i, i)), own))
                 for inner, j in self.span(outer, i):
                     entry = matrix.get(inner, (i, j))
-                    total.set(inner, code.intrinsic("fmuladd", entry, matrix.get(inner, (row, j)), total.get(inner)))
+                    total.set(
+                        inner, code.intrinsic("fmuladd", entry, matrix.get(inner, (row, j)), total.get(inner))
+                    )
                     image.set(inner, [j], code.intrinsic("fmuladd", entry, own, image.get(inner, [j])))
                 image.set(outer, [i], total.get(outer))
             along = self.dot(block, row, mirror, (image, []))
             for outer, i in self.span(block, row):
                 own = matrix.get(outer, (row, i))
-                pull = self.formula(lambda p, v, w, k: w * (w * k / 2 * v - p), image.get(outer, [i]), own, weight, along)
+                pull = self.formula(
+                    lambda p, v, w, k: w * (w * k / 2 * v - p), image.get(outer, [i]), own, weight, along
+                )
                 image.set(outer, [i], pull)
                 for inner, j in self.span(outer, self.plus(i, 1)):
                     half = code.intrinsic("fmuladd", own, image.get(inner, [j]), matrix.get(inner, (i, j)))
-                    matrix.set(inner, (i, j), code.intrinsic("fmuladd", pull, matrix.get(inner, (row, j)), half))
+                    matrix.set(
+                        inner, (i, j), code.intrinsic("fmuladd", pull, matrix.get(inner, (row, j)), half)
+                    )
         for block, row in self.span(self.scope.block, self.size):
             self.diagonal.set(block, [row], matrix.get(block, (row, row)))
         self.links.set(self.scope.block, [self.size - 1], code.literal(0.0))
 
     def multiply_mirrors(self) -> None:
         code, vectors = self.code, self.vectors
-        self.scope.fill(vectors, lambda index: self.formula(lambda i, j: ops.cast(ops.equal(i, j), float), *index))
+        self.scope.fill(
+            vectors, lambda index: self.formula(lambda i, j: ops.cast(ops.equal(i, j), float), *index)
+        )
         for block, row in self.span(self.scope.block, self.size, 2):
             weight = code.negative(self.weights.get(block, [row]))
             for outer, i in self.span(block, row):
-                along = code.binary("fmul", weight, self.dot(outer, row, (vectors, [i]), (self.matrix, [row])))
+                along = code.binary(
+                    "fmul", weight, self.dot(outer, row, (vectors, [i]), (self.matrix, [row]))
+                )
                 for inner, j in self.span(outer, row):
                     terms = along, self.matrix.get(inner, (row, j)), vectors.get(inner, (i, j))
                     vectors.set(inner, (i, j), code.intrinsic("fmuladd", *terms))
@@ -174,7 +188,10 @@ class _Eigensolver:
 
         for inner, step in self.span(block, self.size - 1):
             at = self.plus(step, self.size - 2, -1)
-            numbers = [self.links.get(inner, [at]), *(self.diagonal.get(inner, [self.plus(at, k)]) for k in (0, 1))]
+            numbers = [
+                self.links.get(inner, [at]),
+                *(self.diagonal.get(inner, [self.plus(at, k)]) for k in (0, 1)),
+            ]
             state = [cell.get(inner) for cell in (first, last, end)]
             *state, link = self.scope.inline(extended, [*state, self.code.value(at), *numbers, floor])
             self.links.set(inner, [at], link)
@@ -208,7 +225,10 @@ class _Eigensolver:
                 cell.set(outer, value)
             for inner, column in self.span(outer, self.size):
                 upper, lower = (self.vectors.get(inner, (row, column)) for row in (at, below))
-                for row, own, factor, other in (at, upper, code.negative(sine), lower), (below, lower, sine, upper):
+                for row, own, factor, other in (
+                    (at, upper, code.negative(sine), lower),
+                    (below, lower, sine, upper),
+                ):
                     turned = code.intrinsic("fmuladd", factor, other, code.binary("fmul", cosine, own))
                     self.vectors.set(inner, (row, column), turned)
         diagonal.set(block, [first], code.binary("fsub", corner[0], chase[2].get(block)))

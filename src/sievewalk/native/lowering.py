@@ -15,7 +15,15 @@ from sievewalk.native.assembly import CodeBlock, Value
 from sievewalk.native.batching import batches
 from sievewalk.native.machine import Source
 from sievewalk.native.module import Module
-from sievewalk.native.schedule import SMALL, WHOLE_ARRAY_OPS, Job, accumulates, is_matrix_product, looped_axes, schedule
+from sievewalk.native.schedule import (
+    SMALL,
+    WHOLE_ARRAY_OPS,
+    Job,
+    accumulates,
+    is_matrix_product,
+    looped_axes,
+    schedule,
+)
 from sievewalk.native.scope import Scope, identity_of
 from sievewalk.native.storage import Buffer, Cells, Registers, Shared, Storage, row_major_strides
 

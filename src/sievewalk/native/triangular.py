@@ -72,7 +72,9 @@ class _Elimination:
             self.target.set(block, place, value)
 
 
-def _panels(scope: Scope, size: int, *, backwards: bool = False) -> Iterator[tuple[CodeBlock, Position, Position]]:
+def _panels(
+    scope: Scope, size: int, *, backwards: bool = False
+) -> Iterator[tuple[CodeBlock, Position, Position]]:
     """Each panel's start and stop."""
     if size < _SMALLEST_IN_PANELS:
         yield scope.block, 0, size
@@ -150,7 +152,9 @@ def solve_symmetric(scope: Scope, node: Node) -> Buffer:
 
     def finish(block: CodeBlock, row: Position, column: Position, stop: Position) -> None:
         (rest,) = elimination.remainders(block, [row], [column], code.weighted_sum(1, [1], [column]), stop)
-        entry = code.binary("fmul", rest, code.binary("fdiv", code.literal(1.0), lower.read((column, column))))
+        entry = code.binary(
+            "fmul", rest, code.binary("fdiv", code.literal(1.0), lower.read((column, column)))
+        )
         solution.set(block, (row, column), entry)
         solution.set(block, (column, row), entry)
 

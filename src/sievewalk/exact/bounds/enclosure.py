@@ -26,6 +26,7 @@ _CAN_UNDERFLOW = frozenset(
 )
 # These have no rule for negative arguments.
 _PARTLY_KNOWN = frozenset({"betaln", "beta", "iv", "kv"})
+_UNBOUNDED = frozenset({"callback", "eigh", "solve_symmetric"})
 
 Watcher = Callable[[Node, Bounds], None]
 
@@ -46,7 +47,7 @@ class Enclosure:
         self.unknown_ops: set[str] = {
             node.op
             for node in self._steps
-            if node.op == "callback" or (is_elementwise(node) and node.op not in (*RULES, "fma"))
+            if node.op in _UNBOUNDED or (is_elementwise(node) and node.op not in (*RULES, "fma"))
         }.union(*(each.unknown_ops for each in self._inner.values()))
         # The entries computed for each box, and the overhead of one call in the same unit.
         self.cost, self.overhead = sum(node.size for node in self._steps) + 1, _OVERHEAD * len(self._steps)

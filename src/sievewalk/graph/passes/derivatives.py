@@ -7,7 +7,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sievewalk.graph import arrays, calls, loops, ops
-from sievewalk.graph.node import Array, Node, Shape, ancestry, as_node, broadcast, compact, dependents, variable
+from sievewalk.graph.node import (
+    Array,
+    Node,
+    Shape,
+    ancestry,
+    as_node,
+    broadcast,
+    compact,
+    dependents,
+    variable,
+)
 from sievewalk.graph.passes.partials import PARTIALS
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import SEVERAL_RESULTS, is_elementwise
@@ -129,7 +139,11 @@ def _through_elementwise(
         if slope.is_filled_with(-1):
             return -cotangent
         if has_zeros and not (slope.is_constant and np.isfinite(slope.value).all()):
-            if node.op == "multiply" and node.ndim == 3 and max(compact(cotangent).size, slope.size) < node.size:
+            if (
+                node.op == "multiply"
+                and node.ndim == 3
+                and max(compact(cotangent).size, slope.size) < node.size
+            ):
                 return cotangent * ops.where(ops.isfinite(slope), slope, 0.0)  # still a matrix product
             return ops.where(ops.equal(cotangent, 0.0), 0.0, cotangent * slope)
         return cotangent * slope

@@ -123,7 +123,9 @@ def _norm(x: Node, ord: object = None, axis: Axes = None, keepdims: bool = False
         return ops.sqrt(arrays.total(x * x, axis, keepdims=keepdims))
     if x.ndim == 2 and axis is None and not keepdims and ord in _MATRIX_NORMS:
         kind, sizes = _MATRIX_NORMS[ord]
-        return arrays.reduce(kind, matrix_functions.svd(x)[1] if sizes is None else arrays.total(abs(x), sizes))
+        return arrays.reduce(
+            kind, matrix_functions.svd(x)[1] if sizes is None else arrays.total(abs(x), sizes)
+        )
     if not is_vector or not isinstance(ord, int | float) or ord == 0:
         refuse(f"the norm of order {ord} cannot be compiled")
     if math.isinf(ord):

@@ -40,7 +40,9 @@ def _eigh(
     if b is None:
         values, vectors = matrix_functions.eigh(matrix)
     else:
-        whitening = over_stack(lambda root: arrays.solve_lower(root, np.eye(b.shape[-1])), lower_factor(b, lower=lower))
+        whitening = over_stack(
+            lambda root: arrays.solve_lower(root, np.eye(b.shape[-1])), lower_factor(b, lower=lower)
+        )
         whole = ops.where(np.tri(a.shape[-1], dtype=bool), matrix, flipped(matrix))
         values, vectors = matrix_functions.eigh(whitening @ whole @ flipped(whitening))
         vectors = flipped(whitening) @ vectors
@@ -97,19 +99,30 @@ def _truncated(a: Node, rtol: float | None, atol: float = 0.0) -> tuple[Node, No
     """Two factors of the pseudo-inverse, and the rank."""
     (left, _, right), values = matrix_functions.svd(a), _svdvals(a)
     kept = values > atol + (max(a.shape[-2:]) * _EPSILON if rtol is None else rtol) * values[..., :1]
-    return flipped(right) * ops.where(kept, 1 / values, 0.0)[..., None, :], flipped(left), arrays.total(kept, -1)
+    return (
+        flipped(right) * ops.where(kept, 1 / values, 0.0)[..., None, :],
+        flipped(left),
+        arrays.total(kept, -1),
+    )
 
 
 @node_rule("scipy.linalg.pinv")
 def _pinv(
-    a: Node, *, atol: float | None = None, rtol: float | None = None, return_rank: bool = False, check_finite: bool = True
+    a: Node,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     first, second, rank = _truncated(a, rtol, atol or 0.0)
     return (first @ second, rank) if return_rank else first @ second
 
 
 @node_rule("numpy.linalg.pinv")
-def _numpy_pinv(a: Node, rcond: float | None = None, hermitian: bool = False, *, rtol: float | None = 1e-15) -> Any:
+def _numpy_pinv(
+    a: Node, rcond: float | None = None, hermitian: bool = False, *, rtol: float | None = 1e-15
+) -> Any:
     if hermitian:
         a = ops.where(np.tri(a.shape[-1], dtype=bool), a, flipped(a))
     return _pinv(a, rtol=rtol if rcond is None else rcond)
@@ -132,11 +145,15 @@ def _lstsq(a: Node, b: Node, cond: float | None = None, **hints: object) -> tupl
     return solution, squares[0] if b.ndim == squares.size == 1 else squares, rank, values
 
 
-node_rule("scipy.linalg.expm")(lambda A: matrix_functions.expm(A if A.ndim > 1 else arrays.reshape(A, (1, 1))))
+node_rule("scipy.linalg.expm")(
+    lambda A: matrix_functions.expm(A if A.ndim > 1 else arrays.reshape(A, (1, 1)))
+)
 
 
 @node_rule("scipy.linalg.solve_discrete_lyapunov")
 def _solve_discrete_lyapunov(a: Node, q: Node, method: str | None = None) -> Node:
     if square(a).shape[-1] > _LARGEST_LYAPUNOV:
-        refuse(f"solve_discrete_lyapunov compiles for up to {_LARGEST_LYAPUNOV} states; iterate the equation with sw.scan")
+        refuse(
+            f"solve_discrete_lyapunov compiles for up to {_LARGEST_LYAPUNOV} states; iterate the equation with sw.scan"
+        )
     return checked(matrix_functions.discrete_lyapunov(a, q), "Singular matrix")
