@@ -23,7 +23,7 @@ def eigh(matrix: Operand) -> tuple[Node, Node]:
 
 
 def _orthonormalised(columns: Node) -> Node:
-    """Orthonormal columns along these nearly orthogonal ones, even where those vanish, above a row of their lengths.
+    """The Q of a QR factorisation, above a row with the diagonal of R, which is not negative.
 
     Householder's method: Golub and Van Loan (2013), "Matrix Computations", section 5.2.2.
     """
@@ -49,8 +49,8 @@ def _orthonormalised(columns: Node) -> Node:
 def svd(operand: Operand) -> tuple[Node, Node, Node]:
     """The reduced u, s and vh. Each pair of vectors may have either sign.
 
-    One Gram matrix would lose the small singular values. The second is nearly diagonal, and keeps them (Demmel and
-    Veselić 1992, "Jacobi's method is more accurate than QR").
+    The right vectors are halves of the eigenvectors of [[0, a.T], [a, 0]], which unlike `a.T @ a` keeps the small
+    singular values: Golub and Van Loan, section 8.6.1.
     """
     matrix = ops.cast(operand, float)
     if matrix.ndim < 2:
@@ -61,11 +61,15 @@ def svd(operand: Operand) -> tuple[Node, Node, Node]:
     largest = ops.held(arrays.reduce("maximum", abs(matrix), (-2, -1), keepdims=True))
     scale = ops.where(largest > 0, largest, 1.0)
     scaled = matrix / scale
-    rough = ops.held(eigh(flipped(scaled) @ scaled)[1])
-    turned = scaled @ rough
-    turn = eigh(flipped(turned) @ turned)[1][..., ::-1]
-    both = over_stack(_orthonormalised, turned @ turn)
-    return both[..., :-1, :], both[..., -1, :] * scale[..., 0], flipped(rough @ turn)
+    size = matrix.shape[-1]
+    short = scaled  # a tall matrix has the same right vectors as its triangular factor
+    if matrix.shape[-2] > size:
+        short = flipped(ops.held(over_stack(_orthonormalised, scaled))[..., :-1, :]) @ scaled
+    bordered = arrays.rearrange(short, lambda each: np.tile(each, (2, 2)))
+    vectors = eigh(ops.where(np.kron([[0, 0], [1, 0]], np.ones((size, size))), bordered, 0.0))[1]
+    right = over_stack(_orthonormalised, vectors[..., :size, : size - 1 : -1])[..., :-1, :]
+    both = over_stack(_orthonormalised, scaled @ right)
+    return both[..., :-1, :], both[..., -1, :] * scale[..., 0], flipped(right)
 
 
 def completed(columns: Node) -> Node:

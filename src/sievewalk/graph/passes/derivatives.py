@@ -189,7 +189,7 @@ def _through_cholesky(factor: Node, cotangent: Node, matrix: Node) -> list[Node]
 
 
 def _through_solve_symmetric(solution: Node, cotangent: Node, lower: Node, right: Node) -> list[Node]:
-    """Its transpose is the factor's forward derivative: Murray (2016), "Differentiation of the Cholesky decomposition"."""
+    """By the factor's tangent: Murray (2016), "Differentiation of the Cholesky decomposition"."""
     size, once = lower.shape[0], arrays.solve_lower(lower, cotangent + arrays.transpose(cotangent))
     share = (lower * np.tri(size)) @ (arrays.solve_lower(lower, arrays.transpose(once)) * _halved(size))
     return [(solution @ share) * -np.tri(size), share]
