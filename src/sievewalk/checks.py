@@ -2,18 +2,19 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from sievewalk.errors import ModelError
-from sievewalk.graph import Node, constant
+from sievewalk.graph import Array, Node, constant
 from sievewalk.graph.node import ancestry, compact, dependents
+from sievewalk.graph.passes.eigenvectors import decomposes, depends_on_signs
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate, is_elementwise
 from sievewalk.supports import Support
-from sievewalk.trace.session import Session
+from sievewalk.trace.session import Session, UntraceableError
 
 RETURNS_NONE = "The kernel returns None. End every branch with `return`; return -np.inf for zero density."
 MOST_COORDINATES = 2_000_000
@@ -99,6 +100,28 @@ def check_broadcasting(kernel: Node, session: Session) -> None:
             )
 
 
+def _probes(variables: Mapping[str, Node], supports: Mapping[str, Support]) -> Iterator[dict[Node, Array]]:
+    rng = np.random.default_rng(0)
+    for _ in range(_PROBES):
+        point = {
+            variables[name]: each.constrain(constant(rng.normal(size=each.free_shape))).value
+            for name, each in supports.items()
+        }
+        yield dict(zip(point, evaluate(list(point.values()), {}), strict=True))
+
+
+def check_eigenvector_signs(
+    kernel: Node, variables: Mapping[str, Node], supports: Mapping[str, Support], session: Session
+) -> None:
+    """Leave a kernel to LAPACK if it depends on how that chooses signs."""
+    if depends_on_signs(kernel, _probes(variables, supports)):
+        line = next((line for node, line in session.squares.items() if decomposes(node)), session.where)
+        raise UntraceableError(
+            f"{line}: the result depends on the arbitrary signs of eigenvectors or singular vectors;"
+            " use a Cholesky factor, or fix the signs, as in Q * np.sign(Q[0])"
+        )
+
+
 def check_data(kernel: Node, variables: Mapping[str, Node], supports: Mapping[str, Support]) -> None:
     """Refuse NaN in the data if that is what makes the kernel NaN: masked gaps are fine."""
     gaps = {
@@ -112,14 +135,9 @@ def check_data(kernel: Node, variables: Mapping[str, Node], supports: Mapping[st
     }
     if not gaps:
         return
-    mended, rng, helps = substitute([kernel], gaps)[0], np.random.default_rng(0), False
-    for _ in range(_PROBES):
-        point = {
-            variables[name]: each.constrain(constant(rng.normal(size=each.free_shape))).value
-            for name, each in supports.items()
-        }
-        values = dict(zip(point, evaluate(list(point.values()), {}), strict=True))
-        with_gaps, without = evaluate([kernel, mended], values)
+    mended, helps = substitute([kernel], gaps)[0], False
+    for point in _probes(variables, supports):
+        with_gaps, without = evaluate([kernel, mended], point)
         if np.isfinite(with_gaps):
             return
         helps |= bool(np.isfinite(without))

@@ -87,6 +87,7 @@ class Kernel:
         plain = ops.cast(result[(0,) * result.ndim], float)
         checks.check_broadcasting(plain, session)
         checks.check_data(plain, self.variables, self.supports)
+        checks.check_eigenvector_signs(plain, self.variables, self.supports, session)
         if session.has_single_precision:
             self._precision = float(np.finfo(np.float32).eps)
         self.densities = session.densities

@@ -13,6 +13,7 @@ from sievewalk.graph.node import ancestry, dependents
 from sievewalk.graph.passes.degrees import degrees
 from sievewalk.graph.passes.dependence import WIDEST, Reach
 from sievewalk.graph.passes.derivatives import NotDifferentiableError
+from sievewalk.graph.passes.eigenvectors import decomposes
 from sievewalk.graph.passes.sparsity import TooDenseError
 from sievewalk.graph.values import evaluate
 from sievewalk.numerics.algebra import WIDEST_UNROLLED
@@ -94,6 +95,10 @@ class Hierarchy:
             return None  # its factor would be dense, and Gibbs draws need none
         values = variable(block.shape)
         ordered = ancestry([block.on_natural_scale(block.smooth_density, values)])
+        if any(map(decomposes, dependents(ordered, [values]))):
+            return (
+                None  # each eigenvector depends on every entry, and has no curvature where eigenvalues meet
+            )
         linear, locations = [node for node, each in degrees(ordered, [values]).items() if each == 1], [values]
         for name in target.names_of(np.setdiff1d(self.numbers, field)):
             free, own = target.free[name], target.numbers[name].ravel()

@@ -35,8 +35,10 @@ def _own_work(node: Node) -> float:
         return _CALLBACK
     if node.op in ("reduce", "scatter_add"):
         return node.args[0].size * (1 if node.op == "reduce" else 4)
-    if node.op in ("cholesky", "solve_lower"):
+    if node.op in ("cholesky", "solve_lower", "solve_symmetric"):
         return node.size * (node.shape[0] / 2 + 4)
+    if node.op == "eigh":
+        return node.size * (6 * node.shape[1] + 80)
     if node.op == "sparse_ldl":  # indexing costs more than the arithmetic
         return float(2 * node.detail + 30 * node.size)
     if node.op == "sparse_solve":
