@@ -9,7 +9,7 @@ import sievewalk as sw
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 SECTIONS = {
-    "Models": "Model Real Positive Interval Integer Simplex Ordered Covariance scan",
+    "Models": "Model Real Positive Interval Integer Circular Simplex Ordered Covariance Correlation scan",
     "Independent draws": "RejectionSampler sample_exact",
     "Markov chains": "sample RandomWalk Reject Gibbs Metropolis Slice Independence HMC scale_sweep num_eff",
     "Results": "Fit load regress",

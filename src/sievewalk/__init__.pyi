@@ -21,13 +21,15 @@ from .steps.independence import Independence
 from .steps.random_walk import RandomWalk
 from .steps.reject import Reject
 from .steps.slice import Slice
-from .supports import Covariance, Integer, Interval, Ordered, Positive, Real, Simplex
+from .supports import Circular, Correlation, Covariance, Integer, Interval, Ordered, Positive, Real, Simplex
 from .trace import scan
 
 __all__ = [
     "HMC",
+    "Circular",
     "ConvergenceError",
     "ConvergenceWarning",
+    "Correlation",
     "Covariance",
     "EnvelopeError",
     "Fit",

@@ -14,7 +14,7 @@ from sievewalk.trace.session import Session
 
 def tightened(kernel: Kernel) -> dict[str, Support]:
     """A narrower support for each parameter whose guards give zero density outside one."""
-    boxes = {name: each for name, each in kernel.supports.items() if isinstance(each, Box)}
+    boxes = {name: each for name, each in kernel.supports.items() if isinstance(each, Interval | Integer)}
     root = guarded(kernel)
     if root is None:
         return {}
@@ -56,4 +56,4 @@ def _narrowed(support: Box, low: Array, high: Array) -> Support | None:
     has_room = np.all(low <= high if whole else np.nextafter(low, np.inf) < high)
     if not has_room or (np.all(low == support.low) and np.all(high == support.high)):
         return None
-    return (Integer if whole else Interval)(low, high, support.shape, labels=support.labels)
+    return (Integer if whole else Interval)(low, high, support.shape, labels=support.axes or support.labels)

@@ -17,6 +17,8 @@ def coordinate_bounds(support: Support) -> tuple[Array, Array] | None:
     """The bounds of a box around the support's free entries, if it has such entries."""
     if isinstance(support, Box):
         return support.low.ravel(), support.high.ravel()
+    if support.batch:
+        return None
     count = math.prod(support.free_shape)
     if isinstance(support, Simplex):
         return np.zeros(count), np.ones(count)

@@ -8,7 +8,7 @@ from sievewalk.exact.sampler import draw_under, source_for
 from sievewalk.graph.random import Seed
 from sievewalk.lost_mass import require_mass_kept
 from sievewalk.model import Model
-from sievewalk.results.fit import Fit
+from sievewalk.results.fit import Fit, annotations
 
 
 def sample_exact(model: Model, draws: int, *, rng: Seed = None, threads: int | None = None) -> Fit:
@@ -33,7 +33,7 @@ def sample_exact(model: Model, draws: int, *, rng: Seed = None, threads: int | N
     step = f"Exact rejection from {len(envelope.cells.low):,} boxes"
     return Fit(
         chain,
-        labels={name: support.labels for name, support in kernel.supports.items() if support.labels},
+        **annotations(kernel.supports),
         plan=[step],
         acceptance={step: count / tried},
         log_evidence=envelope.log_normalizer,

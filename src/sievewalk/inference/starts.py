@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Array, constant
-from sievewalk.supports import Box, Integer, Interval, Ordered, Support
+from sievewalk.supports import Box, Circular, Integer, Interval, Ordered, Support
 from sievewalk.target.survey import Mode
 from sievewalk.target.target import Target
 
@@ -56,16 +56,19 @@ class Scatter:
         self.decades, self.log_radius = (3.0, 6.0) if target.kernel.compiled else (1.5, 2.5)
         self.whole = target.mask(target.integers)
         self.low, self.high = np.full((2, target.size), [[-np.inf], [np.inf]])
-        self.linear = np.zeros(target.size, bool)
+        self.linear, self.angles = np.zeros((2, target.size), bool)
         for name, support in target.supports.items():
             own = target.numbers[name]
-            if isinstance(support, Box):
+            if isinstance(support, Circular):
+                centre = 0.0 if support.centre is None else support.centre
+                self.low[own], self.high[own], self.angles[own] = centre - np.pi, centre + np.pi, True
+            elif isinstance(support, Box):
                 self.low[own], self.high[own] = support.low, support.high
                 self.linear[own] = isinstance(support, Integer) | (
                     support.is_wide & (np.isinf(support.low) == np.isinf(support.high))
                 )
             elif isinstance(support, Ordered):
-                self.linear[own[0]] = np.isinf(support.low)
+                self.linear[own[..., 0]] = np.isinf(support.low)
 
     def around(self, centres: Array, radii: Array) -> Array:
         """Each row is uniform in its box, less a shift that all of its coordinates share."""
@@ -77,7 +80,9 @@ class Scatter:
         return self.rounded(centres + offsets)
 
     def rounded(self, points: Array) -> Array:
-        """With each integer reflected into its range."""
+        """With each integer reflected into its range, and each angle wrapped into its window."""
+        start = self.low[self.angles]
+        points[:, self.angles] = start + (points[:, self.angles] - start) % (2 * np.pi)
         low, high, whole = self.low[self.whole], self.high[self.whole], np.round(points[:, self.whole])
         whole = np.where(whole < low, 2 * low - whole, np.where(whole > high, 2 * high - whole, whole))
         points[:, self.whole] = whole.clip(low, high)
@@ -91,6 +96,7 @@ class Scatter:
         whole = np.floor(self.low[bounded] + shares * (self.high - self.low + 1)[bounded])
         uniform = np.where(self.whole[bounded], whole, np.log(shares / (1 - shares)))
         points[:, bounded] = np.where(radii[:, :1] < 100, uniform, points[:, bounded])
+        points[:, self.angles] = self.low[self.angles] + 2 * np.pi * shares[:, self.angles[bounded]]
         return points
 
     def widely(self, modes: list[Mode], count: int, group: int) -> Array:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sievewalk.results.entries import Draws, Labels, entry_names, flatten
+from sievewalk.results.entries import Axes, Draws, Labels, entry_names, flatten
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ def to_frame(draws: Draws, labels: Labels) -> pd.DataFrame:
     return pd.concat(tables, axis=1)
 
 
-def to_dataset(draws: Draws, labels: Labels) -> xr.Dataset:
+def to_dataset(draws: Draws, labels: Labels, by_axis: Axes) -> xr.Dataset:
     """One group of ArviZ's layout. Variables keep their order, and their names where netCDF allows."""
     from importlib.metadata import version
 
@@ -48,8 +48,8 @@ def to_dataset(draws: Draws, labels: Labels) -> xr.Dataset:
         axes = ["chain", "draw", *(claim(f"{names[name]}_dim_{axis}") for axis in range(values.ndim - 2))]
         variables[names[name]] = (axes, values)
         coordinates.update({axis: np.arange(size) for axis, size in zip(axes, values.shape, strict=True)})
-        # Labels belong to entries, so only a vector's can serve as the coordinates of an axis.
-        if name in labels and values.ndim == 3:
-            coordinates[axes[2]] = np.array(labels[name])
+        # Labels for each entry can serve as coordinates only if there is one axis.
+        own = by_axis.get(name, [labels.get(name)] * (values.ndim == 3))
+        coordinates.update({axis: np.array(each) for axis, each in zip(axes[2:], own, strict=False) if each})
     source = {"inference_library": "sievewalk", "inference_library_version": version("sievewalk")}
     return xr.Dataset(variables, coordinates, source)

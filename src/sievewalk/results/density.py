@@ -9,10 +9,12 @@ from sievewalk.results.entries import Array
 GRID_SIZE = 512
 
 
-def kernel_density(ordered: Array, low: float, high: float, decay: float = 1 / 5) -> tuple[Array, Array]:
+def kernel_density(
+    ordered: Array, low: float, high: float, decay: float = 1 / 5, *, periodic: bool = False
+) -> tuple[Array, Array]:
     """A grid from `low` to `high`, and the density of the sorted draws on it.
 
-    The kernel is Gaussian and reflected at the ends, with a bandwidth of 0.9 * spread * n ** -decay
+    The kernel is Gaussian and reflected at the ends unless `periodic`, with a bandwidth of 0.9 * spread * n ** -decay
     (Silverman 1986, "Density Estimation for Statistics and Data Analysis").
     """
     count = len(ordered)
@@ -28,7 +30,9 @@ def kernel_density(ordered: Array, low: float, high: float, decay: float = 1 / 5
     bandwidth = max(0.9 * spread / width * count**-decay, 0.5)
     reach = math.ceil(4 * bandwidth)
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / bandwidth) ** 2)
-    smooth = np.convolve(np.pad(np.diff(ends), reach, mode="symmetric"), kernel / kernel.sum(), "valid")
+    smooth = np.convolve(
+        np.pad(np.diff(ends), reach, mode="wrap" if periodic else "symmetric"), kernel / kernel.sum(), "valid"
+    )
     return edges[:-1] + width / 2, smooth / count / width
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sievewalk.errors import ModelError
-from sievewalk.results.entries import Array, Draws, Labels, entry_name, flatten, is_discrete
+from sievewalk.results.circles import Circles, unrolled
+from sievewalk.results.entries import Array, Draws, Labels, entry_name, flatten, is_discrete, unknown_entries
 from sievewalk.results.mixing import FEWEST_DRAWS, measure_mixing
 from sievewalk.results.screening import least_ess, suspicion
 
-__all__ = ["Verdict", "judge", "least_ess"]
+__all__ = ["Verdict", "judge", "least_ess", "measured"]
 
 # The thresholds of Vehtari et al. (2021).
 ENOUGH_ESS = 400
@@ -57,7 +58,21 @@ class _Reading:
     shortfall: float
 
 
-def judge(draws: Draws, labels: Labels | None = None, *, ess: float | None = None) -> Verdict:
+def measured(draws: Draws, circles: Circles) -> Draws:
+    """What diagnostics read, as (chain, draw, entry): the unknown entries, with angles unrolled."""
+    found = {}
+    for name, values in draws.items():
+        flat, entries = flatten(values), unknown_entries(values)
+        if name in circles:
+            flat = unrolled(flat.transpose(2, 0, 1), circles[name]).transpose(1, 2, 0)
+        if len(entries):
+            found[name] = flat if len(entries) == flat.shape[2] else flat[:, :, entries]
+    return found
+
+
+def judge(
+    draws: Draws, labels: Labels | None = None, circles: Circles | None = None, *, ess: float | None = None
+) -> Verdict:
     """Judge draws of shape (chain, draw, *shape).
 
     By default each entry needs a bulk and tail ESS of 400 and an R-hat of at most 1.01. Given a target
@@ -65,12 +80,12 @@ def judge(draws: Draws, labels: Labels | None = None, *, ess: float | None = Non
     """
     if ess is not None and not 0 < ess < math.inf:
         raise ModelError(f"ess must be a positive number, not {ess!r}.")
-    flat = {name: flatten(values) for name, values in draws.items() if math.prod(values.shape[2:])}
+    flat = measured(draws, circles or {})
     if not flat:
         raise ModelError("There are no draws to judge. Keep at least one parameter.")
 
     def row(name: str, entry: int) -> str:
-        return entry_name(name, draws[name], labels or {}, entry)
+        return entry_name(name, draws[name], labels or {}, unknown_entries(draws[name])[entry])
 
     for name, values in flat.items():
         if defect := _defect(values):

@@ -14,6 +14,7 @@ from sievewalk.errors import ModelError
 Array = NDArray[Any]
 Draws = Mapping[str, Array]
 Labels = Mapping[str, Sequence[str]]
+Axes = Mapping[str, Sequence[Sequence[str] | None]]  # for each axis of a parameter, its labels if it has any
 
 # Two megabytes of doubles: a block and its temporaries stay in the cache.
 BLOCK_SIZE = 2**18
@@ -49,6 +50,19 @@ def is_discrete(values: Array) -> bool:
 def flatten(values: Array) -> Array:
     """From (chain, draw, *shape) to (chain, draw, entry), in C order."""
     return values.reshape(*values.shape[:2], math.prod(values.shape[2:]))
+
+
+def unknown_entries(values: Array) -> Array:
+    """The numbers of a parameter's entries, less the ones on the diagonal of a correlation matrix."""
+    shape = values.shape[2:]
+    if (
+        len(shape) > 1
+        and shape[-1] == shape[-2] > 1
+        and not is_discrete(values)
+        and (values.diagonal(0, -2, -1) == 1).all()
+    ):
+        return np.flatnonzero(np.broadcast_to(~np.eye(shape[-1], dtype=bool), shape))
+    return np.arange(math.prod(shape))
 
 
 def entry_name(name: str, values: Array, labels: Labels, entry: int) -> str:

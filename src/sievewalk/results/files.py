@@ -27,6 +27,8 @@ def _read(stream: BinaryIO, path: FilePath, predictive: type[Fit]) -> Fit:
     return (predictive if record.get("recipe") else Fit)(
         draws,
         labels=record["labels"],
+        axes=record.get("axes"),
+        circles=record.get("circles"),
         plan=record["plan"],
         acceptance=record["acceptance"],
         log_evidence=record["log_evidence"] and tuple(record["log_evidence"]),

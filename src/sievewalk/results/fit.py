@@ -12,10 +12,12 @@ import numpy as np
 from sievewalk.errors import ModelError
 from sievewalk.results import convert
 from sievewalk.results.atomic import FilePath, replacing
+from sievewalk.results.circles import Circles
 from sievewalk.results.derive import Function, evaluate
 from sievewalk.results.diagnostics import Verdict, judge
-from sievewalk.results.entries import Array, Draws, Labels, printable, unknown_name, without_mathematics
+from sievewalk.results.entries import Array, Axes, Draws, Labels, printable, unknown_name, without_mathematics
 from sievewalk.results.selection import Truth, list_entries
+from sievewalk.supports import Circular, Support
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +48,8 @@ class Priors(dict[str, str]):
 class Fit:
     """Draws, and how they were made. `fit[name]` has the shape (chain, draw, *shape).
 
-    The draws are not copied. `labels` has one label for each entry of a parameter, in C order.
+    The draws are not copied. `labels` has one label for each entry of a parameter, in C order, and `axes` has
+    a list or None for each of its axes. `circles` has the (low, high) of each parameter that wraps around.
     `independent` draws are exact, and so converged by construction. `details` holds the seed and such.
     `priors` describes those of a regression, and `recipe` is what it needs to predict, as JSON can hold it.
     """
@@ -56,6 +59,8 @@ class Fit:
         draws: Draws,
         *,
         labels: Labels | None = None,
+        axes: Axes | None = None,
+        circles: Circles | None = None,
         plan: Sequence[str] = (),
         acceptance: Mapping[str, float] | None = None,
         log_evidence: tuple[float, float] | None = None,
@@ -68,6 +73,14 @@ class Fit:
         self.draws = {name: np.asarray(values) for name, values in draws.items()}
         self.labels = {
             name: tuple(map(str, names)) for name, names in (labels or {}).items() if name in draws
+        }
+        self.axes = {
+            name: tuple(None if each is None else tuple(map(str, each)) for each in own)
+            for name, own in (axes or {}).items()
+            if name in draws
+        }
+        self.circles = {
+            name: (float(low), float(high)) for name, (low, high) in (circles or {}).items() if name in draws
         }
         _check_draws(self.draws)
         _check_labels(self.labels, self.draws)
@@ -114,7 +127,7 @@ class Fit:
             message = "The draws are independent, so they need no check of convergence."
             self._verdict = Verdict(True, message, "", float(math.prod(self.shape)), 1.0)
         elif self._verdict is None:
-            self._verdict = judge(self.draws, self.labels)
+            self._verdict = judge(self.draws, self.labels, self.circles)
         return self._verdict
 
     @property
@@ -125,7 +138,7 @@ class Fit:
         """A DataFrame with a row for each entry. `q2.5` and `q97.5` bound the 95% interval."""
         from sievewalk.results.summary import summarise
 
-        return summarise(self.draws, self.labels, self.independent)
+        return summarise(self.draws, self.labels, self.circles, self.independent)
 
     def derive(self, /, *, rng: Seed = None, **functions: Function) -> Fit:
         """A new Fit that also holds each function's value at every draw, and keeps this one's verdict.
@@ -151,7 +164,9 @@ class Fit:
         """
         from sievewalk.results.plots import plot
 
-        return plot(kind, list_entries(self.draws, self.labels, names, truth), self.verdict.worst)
+        return plot(
+            kind, list_entries(self.draws, self.labels, self.circles, names, truth), self.verdict.worst
+        )
 
     def report(self, path: FilePath, truth: Truth | None = None) -> None:
         """Write one HTML file that works offline: the verdict, the summary, the plots and the plan."""
@@ -159,7 +174,8 @@ class Fit:
 
         with replacing(path) as draft:
             draft.write_text(
-                render(self, list_entries(self.draws, self.labels, None, truth)), encoding="utf-8"
+                render(self, list_entries(self.draws, self.labels, self.circles, None, truth)),
+                encoding="utf-8",
             )
 
     def save(self, path: FilePath) -> None:
@@ -167,6 +183,8 @@ class Fit:
         from sievewalk.results import netcdf
 
         description = {
+            "axes": self.axes,
+            "circles": self.circles,
             "plan": self.plan,
             "acceptance": self.acceptance,
             "log_evidence": self.log_evidence,
@@ -186,12 +204,12 @@ class Fit:
         """ArviZ's layout. For LOO, give a function from one draw to each observation's log-likelihood."""
         import xarray as xr
 
-        groups = {"posterior": convert.to_dataset(self.draws, self.labels)}
+        groups = {"posterior": convert.to_dataset(self.draws, self.labels, self.axes)}
         if log_likelihood is not None:
             pointwise = evaluate("log_likelihood", log_likelihood, self.draws)
             if pointwise.ndim == 2:
                 raise ModelError("log_likelihood must return a value for each observation. Do not sum them.")
-            groups["log_likelihood"] = convert.to_dataset({"y": pointwise}, {})
+            groups["log_likelihood"] = convert.to_dataset({"y": pointwise}, {}, {})
         return xr.DataTree.from_dict(groups)
 
     def __repr__(self) -> str:
@@ -209,6 +227,15 @@ class Fit:
         if model := self._model_lines():
             lines += "<pre>{}</pre>".format(html.escape("\n".join(model)))
         return without_mathematics(lines) + self.summary()._repr_html_()
+
+
+def annotations(supports: Mapping[str, Support]) -> dict[str, Any]:
+    """What a Fit takes from the supports of its parameters."""
+    return {
+        "labels": {name: each.labels for name, each in supports.items() if each.labels},
+        "axes": {name: each.axes for name, each in supports.items() if each.axes},
+        "circles": {name: each.extent for name, each in supports.items() if isinstance(each, Circular)},
+    }
 
 
 def generator_from(rng: Seed) -> np.random.Generator:

@@ -60,7 +60,7 @@ def write(path: FilePath, draws: Draws, labels: Labels, description: Mapping[str
     import h5netcdf  # type: ignore[import-untyped]
     from xarray.backends import H5NetCDFStore
 
-    posterior = convert.to_dataset(draws, labels)
+    posterior = convert.to_dataset(draws, labels, description.get("axes", {}))
     record = {"variables": dict(zip(draws, posterior, strict=True)), "labels": labels, **description}
     attributes = {"sievewalk_format": FORMAT_VERSION, "sievewalk_fit": json.dumps(record, default=_plain)}
     # With checksums, damaged draws raise an error instead of loading as other numbers.

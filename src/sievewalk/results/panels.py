@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, Formatter, MaxNLocator
 
+from sievewalk.results.circles import Circle, nearest, radian, wrapped
 from sievewalk.results.density import kernel_density
 from sievewalk.results.entries import Array, is_discrete, standardise
 from sievewalk.results.figure import BLUE, PLAIN_TEXT, VERMILION, shorten
@@ -23,8 +25,46 @@ MOST_TICK_LABELS = 25
 HALO = [withStroke(linewidth=3, foreground="white")]
 
 
+class _WrappedTicks(MaxNLocator):
+    """Round numbers on each side of the seam."""
+
+    def __init__(self, circle: Circle) -> None:
+        super().__init__(4)
+        self.circle = circle
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        first, second, *_ = super().tick_values(vmin, vmax)
+        (low, high), step, ticks = self.circle, second - first, []
+        for shift in (low - high, 0, high - low):
+            # Two ticks that met at the seam would overlap.
+            start, end = max(low, vmin - shift), min(high, vmax - shift)
+            own = shift + step * np.arange(np.ceil(start / step), np.ceil(end / step))
+            ticks += [each for each in own if not ticks or each - ticks[-1] > 0.6 * step]
+        return ticks
+
+
+class _WrappedLabels(Formatter):
+    def __init__(self, circle: Circle) -> None:
+        self.circle = circle
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        nudge = 1e-12 * radian(self.circle)  # lest rounding take `low` to `high`
+        return self.fix_minus(f"{round(float(wrapped(x + nudge, self.circle)) - nudge, 10):z.8g}")
+
+
+def _wrap(axis: Axis, entry: Entry) -> None:
+    """An angle's axis runs on across the seam, and is labelled with the values that the angle takes."""
+    if entry.circle:
+        axis.set_major_locator(_WrappedTicks(entry.circle))
+        axis.set_major_formatter(_WrappedLabels(entry.circle))
+
+
+def _goes_round(entry: Entry) -> bool:
+    return bool(entry.circle and np.ptp(entry.values) > 6 * radian(entry.circle))
+
+
 def trace(axes: Axes, entry: Entry) -> None:
-    _chain_lines(axes, entry, entry.values)
+    _chain_lines(axes, entry, entry.values, joined=not _goes_round(entry))
     if is_discrete(entry.values):
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
 
@@ -32,6 +72,10 @@ def trace(axes: Axes, entry: Entry) -> None:
 def running_mean(axes: Axes, entry: Entry) -> None:
     origin = float(entry.values[0, 0])
     means = origin + np.cumsum(entry.values - origin, axis=1) / np.arange(1, entry.values.shape[1] + 1)
+    if entry.circle:
+        unit = radian(entry.circle)
+        directions = unit * np.angle(np.cumsum(np.exp(1j * entry.values / unit), axis=1))
+        means = nearest(directions, entry.values.mean(), entry.circle)
     _chain_lines(axes, entry, means)
     # The first few means swing so widely that they would flatten the rest.
     settled = means[:, means.shape[1] // 50 :]
@@ -52,12 +96,13 @@ def density(axes: Axes, entry: Entry) -> None:
         # The most extreme draws of a heavy tail would squeeze the rest into a spike.
         margin = (far_high - far_low) / 5
         ends = max(ordered[0], far_low - margin), min(ordered[-1], far_high + margin)
-        grid, height = kernel_density(ordered, *ends)
+        grid, height = kernel_density(ordered, *ends, periodic=_goes_round(entry))
         axes.plot(grid, height, color=BLUE)
         axes.fill_between(grid, height, where=(low <= grid) & (grid <= high), color=BLUE, alpha=0.2, lw=0)
     axes.set_ylim(bottom=0)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
+    _wrap(axes.xaxis, entry)
     _mark(axes, x=entry.truth)
 
 
@@ -86,6 +131,8 @@ def scatter(axes: Axes, across: Entry, up: Entry) -> None:
         mew=0,
         rasterized=True,
     )
+    _wrap(axes.xaxis, across)
+    _wrap(axes.yaxis, up)
     _mark(axes, across.truth, up.truth)
 
 
@@ -101,6 +148,7 @@ def intervals(axes: Axes, entries: Sequence[Entry]) -> None:
     axes.plot(places, median, "o", color=BLUE, markersize=size + 1, mew=0)
     axes.plot(places, [entry.truth for entry in entries], "x", color=VERMILION, markersize=size + 2, mew=0.8)
     axes.margins(x=0.01)
+    _wrap(axes.yaxis, entries[0])
     ticks = places[:: -(-len(entries) // MOST_TICK_LABELS)]
     texts = [
         shorten(entries[tick].name[len(entries[tick].parameter) + 1 : -1], 18) for tick in ticks.tolist()
@@ -108,14 +156,17 @@ def intervals(axes: Axes, entries: Sequence[Entry]) -> None:
     axes.set_xticks(ticks, texts, rotation=90 if max(map(len, texts)) > 3 else 0, **PLAIN_TEXT)
 
 
-def _chain_lines(axes: Axes, entry: Entry, lines: Array) -> None:
+def _chain_lines(axes: Axes, entry: Entry, lines: Array, *, joined: bool = True) -> None:
     chains, length = lines.shape
     picks = _spread(length, int(np.clip(LINE_POINTS // chains, 50, 1000)))
     axes.set_prop_cycle(color=colormaps["viridis"](np.linspace(0.3 if chains == 1 else 0, 0.85, chains)))
-    axes.plot(picks, lines[:, picks].T, linewidth=0.6, alpha=0.7, rasterized=True)
+    axes.plot(
+        picks, lines[:, picks].T, "-" if joined else ".", linewidth=0.6, ms=1.5, alpha=0.7, rasterized=True
+    )
     axes.margins(x=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    _wrap(axes.yaxis, entry)
     _mark(axes, y=entry.truth)
 
 

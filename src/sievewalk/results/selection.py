@@ -8,31 +8,47 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sievewalk.errors import ModelError
-from sievewalk.results.entries import Array, Draws, Labels, entry_names, flatten, unknown_name
+from sievewalk.results.circles import Circle, Circles, nearest, unrolled
+from sievewalk.results.entries import (
+    Array,
+    Draws,
+    Labels,
+    entry_names,
+    flatten,
+    unknown_entries,
+    unknown_name,
+)
 
 Truth = Mapping[str, ArrayLike]
 
 
 @dataclass
 class Entry:
-    """One row of the summary, with its draws as (chain, draw). `truth` is NaN if it is not known."""
+    """One row of the summary, with its draws as (chain, draw). `truth` is NaN if it is not known.
+
+    The draws of an angle, which has a `circle`, are unrolled.
+    """
 
     parameter: str
     name: str
     values: Array
     truth: float = np.nan
+    circle: Circle | None = None
 
 
 def list_entries(
-    draws: Draws, labels: Labels, names: str | Sequence[str] | None, truth: Truth | None
+    draws: Draws, labels: Labels, circles: Circles, names: str | Sequence[str] | None, truth: Truth | None
 ) -> list[Entry]:
     """The entries that `names` asks for. It and `truth` may name parameters or single rows."""
     parameters = {}
     for name, values in draws.items():
-        rows = zip(entry_names(name, values, labels), flatten(values).transpose(2, 0, 1), strict=True)
+        circle, series = circles.get(name), flatten(values).transpose(2, 0, 1)
+        rows = zip(
+            entry_names(name, values, labels), unrolled(series, circle) if circle else series, strict=True
+        )
         # A regression holds region[north] and region[south] apart, but they are shown as one parameter.
         stem = name.rpartition("[")[0] if values.ndim == 2 and name.endswith("]") else ""
-        parameters[name] = [Entry(stem or name, row, series) for row, series in rows]
+        parameters[name] = [Entry(stem or name, row, own, circle=circle) for row, own in rows]
     every = [entry for entries in parameters.values() for entry in entries]
     known = by_parameter(every) | {entry.name: [entry] for entry in every} | parameters
 
@@ -55,6 +71,13 @@ def list_entries(
             ) from None
         for entry, number in zip(entries, numbers.flat, strict=True):
             entry.truth = float(number)
+            if entry.circle and entry.values.size:
+                entry.truth = float(
+                    nearest(number, (entry.values.min() + entry.values.max()) / 2, entry.circle)
+                )
+    known |= {
+        name: [parameters[name][at] for at in unknown_entries(values)] for name, values in draws.items()
+    }
     wanted = draws if names is None else [names] if isinstance(names, str) else names
     entries = list({entry.name: entry for name in wanted for entry in find(name)}.values())
     if not entries or not entries[0].values.size:

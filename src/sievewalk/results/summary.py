@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from sievewalk.results.circles import Circle, Circles, mean_direction, spread, unrolled
 from sievewalk.results.density import find_mode
 from sievewalk.results.entries import (
     Array,
@@ -46,40 +47,47 @@ class Summary(pd.DataFrame):  # type: ignore[misc]
         )
 
 
-def summarise(draws: Draws, labels: Labels, independent: bool) -> Summary:
+def summarise(draws: Draws, labels: Labels, circles: Circles, independent: bool) -> Summary:
     rows = [row for name, values in draws.items() for row in entry_names(name, values, labels)]
     blocks = [
-        _describe(series, is_discrete(values), independent)
-        for values in draws.values()
+        _describe(series, is_discrete(values), circles.get(name), independent)
+        for name, values in draws.items()
         for series in series_blocks(flatten(values))
     ]
     return Summary(np.concatenate(blocks), index=rows, columns=COLUMNS)
 
 
-def _describe(series: Array, discrete: bool, independent: bool) -> Array:
+def _describe(series: Array, discrete: bool, circle: Circle | None, independent: bool) -> Array:
     """A row for each entry of (entry, chain, draw). What the draws cannot give is NaN."""
     entries, chains, length = series.shape
     table = np.full((entries, len(COLUMNS)), np.nan)
     finite = np.isfinite(series).all(axis=(1, 2))
     if not series[finite].size:
         return table
-    series = series[finite]
+    series = unrolled(series[finite], circle) if circle else series[finite]
     count = chains * length
     ordered = np.sort(series.reshape(-1, count), axis=1)
     scaled, unit = standardise(series)
 
     columns = {name: _quantile(ordered, level) for name, level in QUANTILES.items()}
-    columns["mean"] = series[:, 0, 0] + unit * scaled.mean(axis=(1, 2))
+    columns["mean"] = (
+        mean_direction(series, circle) if circle else series[:, 0, 0] + unit * scaled.mean(axis=(1, 2))
+    )
     columns["mode"] = np.array([find_mode(values, discrete) for values in ordered])
     if count > 1:
-        sd = columns["sd"] = unit * scaled.std(axis=(1, 2), ddof=1)
+        sd = error = unit * scaled.std(axis=(1, 2), ddof=1)
+        if circle:
+            sd, scaled = spread(series, circle)
+            error = scaled.std(axis=(1, 2), ddof=1)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            columns["var"] = sd**2
+            columns.update(sd=sd, var=sd**2)
             if independent:
                 size = np.full(len(series), count)
-                columns.update(mcse=sd / math.sqrt(count), ess_bulk=size, ess_tail=size, r_hat=size / count)
+                columns.update(
+                    mcse=error / math.sqrt(count), ess_bulk=size, ess_tail=size, r_hat=size / count
+                )
             elif length >= FEWEST_DRAWS:
-                columns["mcse"] = sd / np.sqrt(effective_size(split_chains(scaled)))
+                columns["mcse"] = error / np.sqrt(effective_size(split_chains(scaled)))
                 columns.update(measure_mixing(series)._asdict())
     for name, values in columns.items():
         table[finite, COLUMNS.index(name)] = values

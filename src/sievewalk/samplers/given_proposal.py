@@ -16,7 +16,7 @@ from sievewalk.samplers.base import WORK_OF_A_COORDINATE, Info, Nodes, Sampler, 
 from sievewalk.samplers.chain import Chain
 from sievewalk.samplers.unconstrain import to_free
 from sievewalk.samplers.user_function import Role, UserFunction
-from sievewalk.supports import Box, Real
+from sievewalk.supports import Box, Circular, Real
 from sievewalk.target.block import Block
 from sievewalk.target.partition import partition
 from sievewalk.target.survey import Survey
@@ -62,6 +62,16 @@ class GivenDistribution:
             size, density_shape = proposals.try_out(example, self.shape, dtype)
         self.apart = hasattr(example, "support") and all(isinstance(each, Box) for each in self.supports)
         self.covers = not hasattr(example, "support") or self._is_covered(*example.support())
+        # A draw beyond the seam is refused unless the density wraps too. Either way, some arc may be out of reach.
+        circles = [
+            (name, each)
+            for name, each in zip(names, self.supports, strict=True)
+            if isinstance(each, Circular)
+        ]
+        self._unwrapped = {
+            name: each for name, each in circles if not self._wraps(example, each, start[name].value)
+        }
+        self.covers &= not circles
         self.remarks: list[str] = []
         self._draw: Callable[..., list[Node]]
         self._log_density: Callable[..., list[Node]]
@@ -89,6 +99,13 @@ class GivenDistribution:
         lows, highs = np.hstack([[each.low.ravel(), each.high.ravel()] for each in boxes])
         return bool(np.all((low <= lows.reshape(self.shape)) & (high >= highs.reshape(self.shape))))
 
+    def _wraps(self, example: Any, circle: Circular, value: Array) -> bool:
+        if not self.apart or len(self.names) > 1:
+            return False
+        with np.errstate(all="ignore"):
+            here, *around = (example.logpdf(value + turn * circle.period) for turn in (0, -1, 1))
+        return bool(np.isfinite(here).all() and np.allclose(around, here))
+
     def _by_name(self, point: Node) -> dict[str, Node]:
         flat = arrays.ravel(point)
         spans = zip(self.names, self.supports, self._starts, self._starts[1:], strict=False)
@@ -97,7 +114,9 @@ class GivenDistribution:
     def draw(self, chain: Chain, block: Block) -> tuple[Node, Node, Node]:
         """Free coordinates for the block. Also whether each unit's are inside the support, and whether NaN."""
         (point,) = self._draw(self.target.values(chain.position), chain.stream)
-        free, inside = to_free(chain, self._by_name(point))
+        free, inside = to_free(chain, values := self._by_name(point))
+        for name, circle in self._unwrapped.items():
+            inside[name] &= (values[name] >= circle.low) & (values[name] <= circle.high)
         return block.read(free), arrays.all_true(block.read(inside), -1), arrays.any_true(ops.isnan(point))
 
     def log_density(self, block: Block, position: Position) -> Node:

@@ -17,9 +17,17 @@ def sources(target: Target, signed: Array) -> tuple[Array, Array]:
     """For one map, the coordinate that each is taken from and the one that is subtracted: from 1, or 0 for none."""
     origins = np.zeros(len(signed), int)
     for name in target.names_of(np.flatnonzero(signed == 0)):
-        own = target.numbers[name]
-        origins[own] = np.setdiff1d(own + 1, signed[own])
+        for own in target.numbers[name].reshape(-1, target.supports[name].width):
+            if (signed[own] == 0).any():
+                origins[own] = np.setdiff1d(_member(target, int(signed[own].max()) - 1) + 1, signed[own])
     return abs(signed).astype(int), origins
+
+
+def _member(target: Target, number: int) -> Array:
+    """The coordinates of the simplex that this one belongs to."""
+    name, own = next(each for each in target.numbers.items() if each[1].flat[-1] >= number)
+    width = target.supports[name].width
+    return np.asarray(own.reshape(-1, width)[(number - own.flat[0]) // width])
 
 
 class Symmetry(Proposal):

@@ -8,7 +8,7 @@ from sievewalk.graph import Array, Node, arrays, ops
 from sievewalk.graph.node import broadcast
 from sievewalk.graph.random import Stream
 from sievewalk.samplers.chain import Chain
-from sievewalk.supports import Box, Integer
+from sievewalk.supports import Box, Circular, Integer
 from sievewalk.target.block import Block
 
 
@@ -30,6 +30,8 @@ def to_free(chain: Chain, values: Mapping[str, Node]) -> tuple[dict[str, Node], 
         moved = support.unconstrain(value)
         if isinstance(support, Integer):
             moved = within_interval(moved, chain.stream)
+        elif isinstance(support, Circular):
+            moved = support.random_copy(moved, chain.stream)
         free[name] = ops.where(inside[name], moved, chain.position[name])
     return free, inside
 

@@ -12,7 +12,7 @@ from sievewalk.graph.passes.dependence import NONE
 from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
-from sievewalk.supports import Interval
+from sievewalk.supports import Box, Interval
 from sievewalk.target.target import Factor, Position, Target, combine, smooth_part
 
 # Terms up to this size share one scatter: a Python loop over groups makes thousands of them.
@@ -198,6 +198,9 @@ class Block:
         each = {name: supports[name].constrain(position[name]).log_jacobian for name in self.names}
         if self.shape[0] == 1:
             return sum((arrays.total(node) for node in each.values()), broadcast(0.0, (1,)))
+        for name in each:  # a member's coordinates share its Jacobian
+            if not isinstance(support := supports[name], Box):
+                each[name] = arrays.total(each[name], -1, keepdims=True) / support.width
         return arrays.total(
             self.read({name: broadcast(each[name], position[name].shape) for name in each}), -1
         )

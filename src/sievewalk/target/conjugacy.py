@@ -95,8 +95,8 @@ def _guesses(target: Target, names: list[str], mode: Mode, points: list[Array]) 
     """The cheapest to draw from come first."""
     graph = Neighbours(target, numbers := target.numbers_of(names))
     if len(names) == 1:
-        # Entries that are seen to be independent are accepted one by one, which matters if they are truncated.
-        apart = graph.components(1)
+        # Members that are seen to be independent are accepted one by one, which matters if they are truncated.
+        apart = graph.components(target.supports[names[0]].width)
         yield from families(Block(target, apart[0] if apart else numbers[None]), mode)
     if not _is_real(target.supports[names[0]]):
         return

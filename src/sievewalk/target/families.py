@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.distributions import variates
-from sievewalk.graph import Array, Node, arrays, constant, ops, variable
+from sievewalk.graph import Array, Node, arrays, constant, loops, ops, variable
 from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.supports import Covariance, Interval, Ordered, Simplex, Support
+from sievewalk.supports.vectors import joined
 from sievewalk.target.block import Block
 from sievewalk.target.fields import conditional_normal
 from sievewalk.target.survey import Mode
@@ -170,71 +171,95 @@ class Normal(Conditional):
         return -self.normal.algebra.dot(standard, standard) / 2
 
 
-class Dirichlet(Conditional):
+class _Memberwise(Conditional):
+    """The simplexes or matrices of one parameter, which are independent given the rest. Arrays have a row for each."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        (self.name,) = block.names
+        width = block.target.supports[self.name].width
+        self.shape = (block.numbers.size // width, width)
+
+    def _by_unit(self, logs: Node) -> Node:
+        return arrays.total(arrays.reshape(logs, (self.block.units, -1)), -1)
+
+
+class Dirichlet(_Memberwise):
     """In log ratios, the gradient is alpha less its sum times the shares."""
 
     family = "Dirichlet"
 
     def __init__(self, block: Block) -> None:
         super().__init__(block)
-        count, slope = block.width + 1, slope_at(block, np.zeros(block.width))
-        tilted = slope_at(block, np.log(count + 1) * np.eye(1, block.width)[0])
-        total = (slope[0] - tilted[0]) / ((count + 1) / (2 * count) - 1 / count)
-        self.natural = [arrays.flatten([slope, -arrays.total(slope)]) + total / count]
+        count, level = self.shape[1] + 1, np.zeros(self.shape)
+        slope, tilted = (
+            slope_at(block, level + each * np.eye(1, count - 1)) for each in (0, np.log(count + 1))
+        )
+        total = (slope - tilted)[:, :1] / ((count + 1) / (2 * count) - 1 / count)
+        self.natural = [joined(slope, -arrays.total(slope, -1, keepdims=True)) + total / count]
 
     def draw(self, position: Position, stream: Stream) -> Node:
         logs = variates.log_gamma(stream, self._natural(position)[0])
-        return (logs[:-1] - logs[-1])[None]
+        return arrays.reshape(logs[:, :-1] - logs[:, -1:], self.block.shape)
 
     def log_density(self, position: Position) -> Node:
-        (alpha,), ratios = self._natural(position), arrays.flatten([self.block.read(position), 0.0])
-        return arrays.total(ops.where(alpha > 0, alpha * (ratios - arrays.logsumexp(ratios)), np.nan))[None]
+        (alpha,), ratios = (
+            self._natural(position),
+            joined(arrays.reshape(position[self.name], self.shape), 0.0),
+        )
+        logs = ratios - arrays.logsumexp(ratios, -1, keepdims=True)
+        return self._by_unit(ops.where(alpha > 0, alpha * logs, np.nan))
 
 
-class Wishart(Conditional):
-    """It is the matrix to this power, 1 or -1, that is Wishart. The probes are diagonal, with about these `scales`.
+class Wishart(_Memberwise):
+    """It is the matrix to this power, 1 or -1, that is Wishart. The probes are diagonal, with the scales of `centre`.
 
     There the gradient in the free coordinates is power * (df * I - S), where S is the inverse scale in their units.
     """
 
-    def __init__(self, block: Block, power: int, log_scales: Array) -> None:
+    def __init__(self, block: Block, power: int, centre: Array) -> None:
         super().__init__(block)
         self.power, self.family = power, "Wishart" if power > 0 else "inverse Wishart"
-        size, below = len(log_scales), np.zeros(block.width - len(log_scales))
-        slope, doubled = (
-            power * slope_at(block, np.r_[log_scales + shift, below]) for shift in (0, np.log(2))
-        )
-        df = slope[0] + (slope[0] - doubled[0]) / (4.0**power - 1)
+        size, width = block.target.supports[self.name].shape[-1], self.shape[1]
+        self.single, centre, is_scale = Covariance(size), centre.reshape(self.shape), np.arange(width) < size
+        slope, doubled = (power * slope_at(block, (centre + shift) * is_scale) for shift in (0, np.log(2)))
+        df = slope[:, 0] + (slope[:, 0] - doubled[:, 0]) / (4.0**power - 1)
         places = np.diag(np.arange(size))
-        places[np.tril_indices(size, -1)] = np.arange(size, block.width)
-        units = np.exp(-power * np.add.outer(log_scales, log_scales))
-        self.natural = [df, (df * np.eye(size) - slope[np.maximum(places, places.T)]) * units]
+        places[np.tril_indices(size, -1)] = np.arange(size, width)
+        units = np.exp(-power * (centre[:, :size, None] + centre[:, None, :size]))
+        self.natural = [
+            df,
+            (df[:, None, None] * np.eye(size) - slope[:, np.maximum(places, places.T)]) * units,
+        ]
 
     def draw(self, position: Position, stream: Stream) -> Node:
         """As a triangular factor, so that the matrix is never formed."""
-        df, spread = self._natural(position)
-        size = spread.shape[0]
-        bartlett = variates.bartlett(stream, df, size)
-        if self.power > 0:
-            upper = arrays.cholesky(spread[::-1, ::-1])[::-1, ::-1]
-            factor = arrays.solve_lower(arrays.transpose(upper), bartlett)
-        else:
+        (dfs, spreads), size = self._natural(position), self.single.shape[0]
+
+        def one(at: Node) -> Node:
+            bartlett, spread = variates.bartlett(stream, dfs[at], size), spreads[at]
+            if self.power > 0:
+                upper = arrays.cholesky(spread[::-1, ::-1])[::-1, ::-1]
+                return self.single.from_factor(arrays.solve_lower(arrays.transpose(upper), bartlett))
             inverse = arrays.solve_lower(arrays.transpose(bartlett)[::-1, ::-1], np.eye(size))
-            factor = arrays.cholesky(spread) @ inverse
-        scales = arrays.diagonal(factor)
-        return arrays.flatten([ops.log(scales), (factor / scales[:, None])[np.tril_indices(size, -1)]])[None]
+            return self.single.from_factor(arrays.cholesky(spread) @ inverse)
+
+        drawn = variates.entrywise(stream, one, (), constant(np.arange(self.shape[0])))
+        return arrays.reshape(drawn, self.block.shape)
 
     def log_density(self, position: Position) -> Node:
-        (df, spread), (name,) = self._natural(position), self.block.names
-        support, free, size = self.block.target.supports[name], position[name], spread.shape[0]
-        value = support.constrain(free).value
-        factor = support.shortcuts(value, free)[arrays.cholesky(value)]
-        root = arrays.transpose(factor) if self.power > 0 else arrays.solve_lower(factor, np.eye(size))
-        height = (
-            self.power * df * arrays.total(free[:size])
-            - arrays.total(ops.square(root @ arrays.cholesky(spread))) / 2
-        )
-        return ops.where(df > size - 1, height, np.nan)[None]
+        (dfs, spreads), size = self._natural(position), self.single.shape[0]
+        rows = arrays.reshape(position[self.name], self.shape)
+
+        def one(at: Node) -> Node:
+            factor = self.single.factor(rows[at])
+            root = arrays.transpose(factor) if self.power > 0 else arrays.solve_lower(factor, np.eye(size))
+            return arrays.total(ops.square(root @ arrays.cholesky(spreads[at])))
+
+        count = self.shape[0]
+        traces = loops.scan(lambda at, _: (None, one(at)), None, count)[1] if count > 1 else one(constant(0))
+        heights = self.power * dfs * arrays.total(rows[:, :size], -1) - traces / 2
+        return self._by_unit(ops.where(dfs > size - 1, heights, np.nan))
 
 
 def families(block: Block, mode: Mode) -> Iterator[Conditional]:
@@ -245,7 +270,7 @@ def families(block: Block, mode: Mode) -> Iterator[Conditional]:
     if isinstance(support, Simplex):
         yield Dirichlet(block)
     elif isinstance(support, Covariance):
-        yield from (Wishart(block, power, centre[: support.shape[0]]) for power in (-1, 1))
+        yield from (Wishart(block, power, centre) for power in (-1, 1))
     elif isinstance(support, Interval | Ordered):
         low, high = (support.low, np.inf) if isinstance(support, Ordered) else support.extent
         # A step in a bounded entry's free coordinate is one in its log.

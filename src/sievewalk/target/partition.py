@@ -19,6 +19,12 @@ from sievewalk.target.target import Factor, Target
 _MOST_COLOURS = 12
 
 
+def _pairs(first: Array, second: Array, count: int) -> Array:
+    """A code for each distinct pair of places."""
+    pairs = np.minimum(first, second) * count + np.maximum(first, second)
+    return np.unique(pairs[(first != NONE) & (second != NONE) & (first != second)])
+
+
 class Neighbours:
     """The graph on some coordinates. One that is `dense` is a neighbour of all the others."""
 
@@ -36,12 +42,16 @@ class Neighbours:
             for first, second in itertools.combinations(columns, 2):
                 if first.size == 1 or second.size == 1:
                     first, second = np.unique(first), np.unique(second)
-                pairs = np.minimum(first, second) * len(numbers) + np.maximum(first, second)
-                codes.append(np.unique(pairs[(first != NONE) & (second != NONE) & (first != second)]))
-        self.dense = self.dense[:-1]
-        for name, support in target.supports.items():  # its entries cannot be set one at a time
+                codes.append(_pairs(first, second, len(numbers)))
+        for name, support in target.supports.items():  # a member's entries cannot be set one at a time
             if not isinstance(support, Box):
-                self.dense |= np.isin(numbers, target.numbers[name])
+                members = place[target.numbers[name].reshape(-1, support.width)]
+                if len(members) == 1 or support.width > WIDEST:
+                    self.dense[members] = True
+                    continue
+                first, second = (members[:, each] for each in np.triu_indices(support.width, 1))
+                codes.append(_pairs(first, second, len(numbers)))
+        self.dense = self.dense[:-1]
         low, high = np.divmod(np.unique(np.concatenate(codes)), len(numbers))
         self.sources, self.targets = np.concatenate([low, high]), np.concatenate([high, low])
         self.degrees = np.bincount(self.sources, minlength=len(numbers))

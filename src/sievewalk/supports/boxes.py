@@ -1,75 +1,21 @@
-"""Where each parameter lives, and the map to it from the free coordinates in which chains move.
+"""Supports with bounds on each entry."""
 
-The maps and their Jacobians are those of the Stan Reference Manual, "Constraint Transforms", except that
-the simplex uses Aitchison's additive log-ratio.
-"""
-
-import math
-import operator
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sievewalk.errors import ModelError
-from sievewalk.graph import Array, Node, Shape, arrays, constant, linear_algebra, loops, ops
+from sievewalk.graph import Array, Node, constant, ops
 from sievewalk.graph.node import broadcast, without_repeats
+from sievewalk.supports.base import Constrained, Labels, ShapeLike, Support, checked_shape
 
-ShapeLike = int | Sequence[int]
-Labels = Iterable[object] | None
 # Up to here, doubles tell apart the halves between integers.
 LARGEST_INTEGER = 2**51
 # Bounds this far from zero on both sides are stand-ins for no bounds, and the values lie near zero.
 _FAR = 1e5
-
-
-class Constrained(NamedTuple):
-    """A value, and an array whose sum is the log Jacobian. `inside` is false if rounding reached a bound."""
-
-    value: Node
-    log_jacobian: Node
-    inside: Node
-
-
-class Support(ABC):
-    dtype: type = float
-    extent = (-math.inf, math.inf)  # bounds on all the entries
-
-    def __init__(self, shape: ShapeLike, labels: Labels) -> None:
-        self.shape = self.free_shape = _checked_shape(shape)
-        self.labels = None if labels is None else tuple(map(str, labels))
-        size = math.prod(self.shape)
-        if self.labels is not None and (
-            isinstance(labels, str) or not len(set(self.labels)) == len(self.labels) == size
-        ):
-            raise ModelError(f"Give a list of {size} different labels, one for each entry, not {labels!r}.")
-
-    @abstractmethod
-    def constrain(self, free: Node) -> Constrained: ...
-
-    @abstractmethod
-    def unconstrain(self, value: Node) -> Node: ...
-
-    @abstractmethod
-    def contains(self, value: Node) -> Node:
-        """An array that is all true if the value is in the support."""
-
-    def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
-        """Functions of the value that follow more directly from the free coordinates."""
-        return {}
-
-
-def _checked_shape(shape: ShapeLike) -> Shape:
-    try:
-        lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
-    except TypeError:
-        lengths = (0,)
-    if min(lengths, default=1) < 1:
-        raise ModelError(f"A shape must be a positive integer or a tuple of them, not {shape!r}.")
-    return lengths
 
 
 class Box(Support):
@@ -78,7 +24,7 @@ class Box(Support):
     def __init__(
         self, low: ArrayLike, high: ArrayLike, shape: ShapeLike = (), *, labels: Labels = None
     ) -> None:
-        lengths = _checked_shape(shape)
+        lengths = checked_shape(shape)
         try:
             lengths = lengths or np.broadcast_shapes(np.shape(low), np.shape(high))
             self.low, self.high = (np.broadcast_to(np.array(bound, float), lengths) for bound in (low, high))
@@ -223,97 +169,3 @@ class Integer(Box):
     def contains(self, value: Node) -> Node:
         low, high = (ops.clip(bound, -LARGEST_INTEGER, LARGEST_INTEGER) for bound in (self.low, self.high))
         return (value >= low) & (value <= high) & ops.equal(value, ops.floor(value))
-
-
-class Simplex(Support):
-    """`k` positive numbers that sum to one. Densities are with respect to the first k - 1."""
-
-    def __init__(self, k: int, *, labels: Labels = None) -> None:
-        super().__init__([k], labels)
-        if k < 2:
-            raise ModelError("A simplex needs at least 2 entries: a single one would always be 1.")
-        self.free_shape = (k - 1,)
-
-    def __repr__(self) -> str:
-        return "Simplex: positive entries that sum to 1"
-
-    def constrain(self, free: Node) -> Constrained:
-        ratios = arrays.flatten([free, 0.0])
-        logs = ratios - arrays.logsumexp(ratios)
-        return Constrained(ops.exp(logs), logs, ops.exp(logs) > 0)
-
-    def unconstrain(self, value: Node) -> Node:
-        return ops.log(value[:-1]) - ops.log(value[-1])
-
-    def contains(self, value: Node) -> Node:
-        return (value > 0) & (abs(arrays.total(value) - 1) < 1e-8)
-
-
-class Ordered(Support):
-    """`k` increasing numbers above `low`."""
-
-    def __init__(self, k: int, low: float = -np.inf, *, labels: Labels = None) -> None:
-        super().__init__([k], labels)
-        self._first = Interval(low, np.inf)
-        if self._first.shape:
-            raise ModelError(f"The lower bound of Ordered must be one number, not {low!r}.")
-        self.low = float(low)
-
-    def __repr__(self) -> str:
-        return f"Ordered: increasing entries above {self._first.low}"
-
-    def constrain(self, free: Node) -> Constrained:
-        first = self._first.constrain(free[0])
-        value = loops.cumulative_sum(arrays.flatten([first.value, ops.exp(free[1:])]))
-        return Constrained(value, arrays.flatten([first.log_jacobian, free[1:]]), self.contains(value))
-
-    def unconstrain(self, value: Node) -> Node:
-        return arrays.flatten([self._first.unconstrain(value[0]), ops.log(value[1:] - value[:-1])])
-
-    def contains(self, value: Node) -> Node:
-        return (value > arrays.flatten([self._first.low, value[:-1]])) & (value < np.inf)
-
-
-class Covariance(Support):
-    """A symmetric positive definite `k` by `k` matrix. Densities are with respect to its lower triangle.
-
-    `labels` name its rows.
-    """
-
-    def __init__(self, k: int, *, labels: Labels = None) -> None:
-        rows = Real([k], labels=labels).labels
-        super().__init__((k, k), rows and [f"{row}, {column}" for row in rows for column in rows])
-        self.free_shape = (k * (k + 1) // 2,)
-
-    @property
-    def _below(self) -> tuple[Array, ...]:
-        return np.tril_indices(self.shape[0], -1)
-
-    def __repr__(self) -> str:
-        return "Covariance: symmetric and positive definite"
-
-    def _factor(self, free: Node) -> Node:
-        """The Cholesky factor: each row is a scale times numbers of order one, whatever the data's units."""
-        k = self.shape[0]
-        unit = arrays.replace(constant(np.eye(k)), self._below, free[k:])
-        return ops.exp(free[:k])[:, None] * unit
-
-    def constrain(self, free: Node) -> Constrained:
-        k, factor = self.shape[0], self._factor(free)
-        value = factor @ arrays.transpose(factor)
-        inside = (arrays.diagonal(factor) ** 2 > 0) & (arrays.diagonal(value) < np.inf)
-        return Constrained(value, np.log(2) + (k + 1) * free[:k], inside)
-
-    def unconstrain(self, value: Node) -> Node:
-        factor = arrays.cholesky(value)
-        scales = arrays.diagonal(factor)
-        return arrays.flatten([ops.log(scales), (factor / scales[:, None])[self._below]])
-
-    def contains(self, value: Node) -> Node:
-        scales = ops.sqrt(arrays.diagonal(value))
-        symmetric = abs(value - arrays.transpose(value)) <= 1e-8 * scales * scales[:, None]
-        return symmetric & (arrays.diagonal(arrays.cholesky(value)) > 0) & (scales < np.inf)
-
-    def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
-        factor = self._factor(free)
-        return {arrays.cholesky(value): factor} | linear_algebra.by_root(value, factor)
