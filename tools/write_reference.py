@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from functools import cached_property
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def call(name: str, thing: object) -> str:
     """Without annotations, which name private types."""
     if not callable(thing) or thing is sw.Fit or (inspect.isclass(thing) and issubclass(thing, Exception)):
         return name
-    parameters = inspect.signature(thing).parameters.values()
+    parameters = inspect.signature(thing, annotation_format=Format.STRING).parameters.values()
     plain = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
     return f"{name}{inspect.Signature(plain)}".replace(repr(sw.Real()), "Real()")
 

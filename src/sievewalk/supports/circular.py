@@ -32,7 +32,7 @@ class Circular(Box):
     """Angles, or any numbers that wrap around, so that `high` is the same point as `low`."""
 
     def __init__(
-        self, low: float = -np.pi, high: float = np.pi, shape: ShapeLike = (), *, labels: Labels = None
+        self, low: float = -math.pi, high: float = math.pi, shape: ShapeLike = (), *, labels: Labels = None
     ) -> None:
         if not (all(isinstance(each, numbers.Real) for each in (low, high)) and 0 < high - low < np.inf):
             raise ModelError(f"Circular needs two finite numbers with low < high, not {low!r} and {high!r}.")

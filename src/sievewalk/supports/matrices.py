@@ -8,16 +8,13 @@ import numpy as np
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Node, arrays, linear_algebra, ops
+from sievewalk.graph.linear_algebra import flipped
 from sievewalk.graph.node import broadcast
 from sievewalk.supports.base import Constrained, Labels, ShapeLike, Support, checked_shape
 from sievewalk.supports.vectors import joined
 
 # A kernel may loop over so many matrices of a batch and still be spared their factorisation.
 _MOST_TAKEN_SINGLY = 32
-
-
-def _flipped(matrix: Node) -> Node:
-    return arrays.rearrange(matrix, lambda array: array.mT)
 
 
 def _cholesky(matrix: Node) -> Node:
@@ -45,7 +42,7 @@ class _Definite(Support):
 
     def contains(self, value: Node) -> Node:
         scales = ops.sqrt(arrays.diagonal(value))[..., None]
-        symmetric = abs(value - _flipped(value)) <= 1e-8 * scales * _flipped(scales)
+        symmetric = abs(value - flipped(value)) <= 1e-8 * scales * flipped(scales)
         return symmetric & (arrays.diagonal(_cholesky(value))[..., None] > 0) & (scales < np.inf)
 
     def shortcuts(self, value: Node, free: Node) -> dict[Node, Node]:
@@ -72,7 +69,7 @@ def _by_roots(matrices: Node, roots: Node) -> dict[Node, Node]:
             known = sum(roots[..., at, earlier, None] * row for earlier, row in enumerate(rows))
             rows.append((unit - known) / scales[..., at, None])
         whitening = arrays.stack(rows, -2)
-        found[linear_algebra.inv(matrices)] = _flipped(whitening) @ whitening
+        found[linear_algebra.inv(matrices)] = flipped(whitening) @ whitening
     return found
 
 
@@ -96,7 +93,7 @@ class Covariance(_Definite):
 
     def constrain(self, free: Node) -> Constrained:
         k, factor = self.shape[-1], self.factor(free)
-        value = factor @ _flipped(factor)
+        value = factor @ flipped(factor)
         inside = (arrays.diagonal(factor) ** 2 > 0) & (arrays.diagonal(value) < np.inf)
         return Constrained(value, np.log(2) + (k + 1) * free[..., :k], inside)
 
@@ -131,7 +128,7 @@ class Correlation(_Definite):
 
     def constrain(self, free: Node) -> Constrained:
         k, factor = self.shape[-1], self.factor(free)
-        value = ops.where(np.eye(k, dtype=bool), 1.0, factor @ _flipped(factor))
+        value = ops.where(np.eye(k, dtype=bool), 1.0, factor @ flipped(factor))
         inside = arrays.diagonal(factor) ** 2 > 0
         return Constrained(value, (k - self._below[2]) * _log_sech(free), inside)
 
