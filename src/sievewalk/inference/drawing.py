@@ -13,8 +13,8 @@ from sievewalk.inference.certainty import unvisited_value
 from sievewalk.inference.stopping import Progress, worst_mixing
 from sievewalk.inference.tails import require_within_doubles
 from sievewalk.lost_mass import require_enough_steps, require_mass_kept
-from sievewalk.results.diagnostics import Verdict, judge
-from sievewalk.results.fit import Fit
+from sievewalk.results.diagnostics import Verdict, judge, measured
+from sievewalk.results.fit import Fit, annotations
 from sievewalk.runtime.chains import Chains
 from sievewalk.runtime.limits import require_memory
 from sievewalk.runtime.sweep import Stepper
@@ -42,7 +42,7 @@ class Drawing:
         self._first_sweep, self.count = chains.sweeps, 0
         self._supports = {name: chains.run.target.kernel.supports[name] for name in chains.run.keep}
         self._summed = target if isinstance(target := chains.run.target, Summed) else None
-        self._labels = {name: each.labels for name, each in self._supports.items() if each.labels}
+        self._named = annotations(self._supports)
         self._arrays = self._allocate(0)
         chains.reset_counters()
 
@@ -98,7 +98,7 @@ class Drawing:
             if (sweeps := self.sweeps) < min(due, review):
                 continue
             require_within_doubles(chains.run.evaluator, chains.points, self.survey)
-            reached = quick = worst_mixing(self.draws)
+            reached = quick = worst_mixing(measured(self.draws, self._named["circles"]))
             if sweeps >= due and (quick > 0.9 * ess or quick == 0):
                 if (verdict := self._judge(ess)).converged:
                     fit = self._conclude(verdict)
@@ -132,7 +132,7 @@ class Drawing:
             for name, each in self.draws.items()
             if name not in weighed or np.ptp(each, (0, 1)).any()
         }
-        return judge(moving or self.draws, self._labels, ess=ess)
+        return judge(moving or self.draws, self._named["labels"], self._named["circles"], ess=ess)
 
     def _conclude(self, verdict: Verdict) -> Fit:
         """The checks that do not rest on the chains' agreement."""
@@ -232,7 +232,7 @@ class Drawing:
             details["failed_solves"] = failures
         return Fit(
             self.draws,
-            labels=self._labels,
+            **self._named,
             plan=plan,
             acceptance=acceptance,
             details=details,

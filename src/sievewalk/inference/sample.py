@@ -14,6 +14,7 @@ from sievewalk.errors import ConvergenceError, ConvergenceWarning, ModelError
 from sievewalk.graph import Array
 from sievewalk.graph.random import Seed, seed_sequence
 from sievewalk.guards import tightened
+from sievewalk.inference.angles import angles_of, circle_moves, with_windows_placed
 from sievewalk.inference.candidates import candidates
 from sievewalk.inference.drawing import Drawing
 from sievewalk.inference.holding import explore_holding
@@ -29,7 +30,7 @@ from sievewalk.inference.warmup import Warmup
 from sievewalk.kernel import Kernel
 from sievewalk.model import Model
 from sievewalk.results.atomic import FilePath
-from sievewalk.results.fit import Fit
+from sievewalk.results.fit import Fit, annotations
 from sievewalk.runtime import fingerprint
 from sievewalk.runtime.chains import Chains, Run
 from sievewalk.runtime.checkpoint import Checkpoint
@@ -113,7 +114,9 @@ def sample_quietly(model: Model, steps: Sequence[Step] | None = None, **given: A
         assign(whole, asked.steps)  # which checks the steps' names
         chains = asked.chains or (_CHAINS if whole.kernel.compiled else _CHAINS_IN_PYTHON)
         begin = _open(whole, chains, asked, monitor, stack)
-        starts = given_points(whole, model.supports, asked.init, chains)
+        given_to = functools.partial(given_points, supports=model.supports, init=asked.init, chains=chains)
+        whole = with_windows_placed(whole, begin, asked.steps, given_to(whole))
+        starts = given_to(whole)
         for target in summed_targets(whole, asked.steps):
             try:
                 return _run(begin(target), starts[:, whole.numbers_of(target.supports)], asked, drawings)
@@ -140,7 +143,7 @@ def _run(run: Run, given: Array, asked: Options, drawings: list[Drawing]) -> Fit
     losers: list[Warmup] = []
     if not hierarchy:
         warm = Warmup(Chains(run, named(), survey.starts), survey)
-    elif not assigned and (on_grid := warmed_on_grid(run, hierarchy, survey)):
+    elif not (assigned or angles_of(target)) and (on_grid := warmed_on_grid(run, hierarchy, survey)):
         warm = on_grid
     else:
         warm, *losers = race(run, survey, (named() + each for each in candidates(hierarchy, survey)))
@@ -245,7 +248,9 @@ def _explore(run: Run, given: Array, hierarchy: Hierarchy | None) -> Survey:
 
 
 def _named_moves(target: Target, assigned: list[tuple[Step, Array]], survey: Survey) -> list[Move]:
-    return [move for step, numbers in assigned for move in step.moves(target, numbers, survey)]
+    return circle_moves(target, survey) + [
+        move for step, numbers in assigned for move in step.moves(target, numbers, survey)
+    ]
 
 
 def _describe(seed: np.random.SeedSequence) -> str:
@@ -259,7 +264,7 @@ def _header(target: Target, asked: Options, fixed: Mapping[str, object]) -> dict
         "identity": fingerprint.identity(target, {**fixed, "seed": f"{words} {asked.seed.pool_size}"}),
         "seed": asked.seed.state,
         "seed_in_words": words,
-        "labels": {name: supports[name].labels for name in asked.keep if supports[name].labels},
+        **annotations({name: supports[name] for name in asked.keep}),
     }
 
 

@@ -197,7 +197,7 @@ def _at_the_end(support: Support, free: Array) -> Array:
     elif isinstance(support, Integer):
         extreme = abs(free) > LARGEST_INTEGER / 64
     else:
-        extreme = abs(free).max(axis=1) > np.log(FARTHEST)
+        extreme = abs(free).reshape(len(free), -1).max(axis=1) > np.log(FARTHEST)
         for row in np.flatnonzero(extreme):
             sizes = abs(support.constrain(constant(free[row])).value.value)
             extreme[row] = ((sizes > FARTHEST) | ((sizes > 0) & (sizes < 1e-290))).any()
