@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import stats
 
-_PLAIN = "norm cauchy logistic laplace gumbel_r gumbel_l halfnorm halfcauchy expon rayleigh uniform"
+_PLAIN = "norm cauchy logistic laplace gumbel_r gumbel_l halfnorm halfcauchy expon rayleigh uniform levy"
 _ONE_POSITIVE = """gennorm exponnorm vonmises foldnorm lognorm gamma invgamma chi2 chi weibull_min invweibull
-invgauss fisk pareto lomax powerlaw truncexpon"""
+invgauss fisk pareto lomax powerlaw truncexpon laplace_asymmetric"""
 SHAPES = {
     **dict.fromkeys(_PLAIN.split(), ((),)),
     **dict.fromkeys(_ONE_POSITIVE.split(), ((2.5,), (0.6,), (1.0,))),
@@ -21,6 +21,7 @@ SHAPES = {
     "binom": ((12, 0.3), (400, 0.8), (1, 0.4), (5, 1.0), (0, 0.5)),
     "poisson": ((3.5,), (250.0,), (0.0,)),
     "nbinom": ((2.5, 0.3), (40, 0.6), (3, 1.0)),
+    "zipf": ((2.5,), (3.2,), (9.0,)),
     "geom": ((0.2,), (1.0,)),
     "betabinom": ((15, 0.7, 2.0),),
     "hypergeom": ((30, 18, 20),),

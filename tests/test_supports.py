@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sievewalk as sw
-from sievewalk.graph import arrays, linear_algebra, variable
+from sievewalk.graph import arrays, constant, linear_algebra, variable
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.terms import split
 from sievewalk.graph.rewrite import substitute
@@ -26,6 +26,13 @@ SUPPORTS = {
     "ordered above": sw.Ordered(3, low=2),
     "variance": sw.Covariance(1),
     "covariance": sw.Covariance(4),
+    "pair of rows": sw.Correlation(2),
+    "correlation": sw.Correlation(5),
+    "simplexes": sw.Simplex(3, (2, 2)),
+    "orderings": sw.Ordered(3, 1, shape=2),
+    "long orderings": sw.Ordered(33, shape=1),
+    "covariances": sw.Covariance(3, (2, 1)),
+    "correlations": sw.Correlation(3, 2),
 }
 each_support = pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
 
@@ -36,9 +43,9 @@ def points(support):
 
 def measured(support, value):
     """The entries with respect to which a density is given."""
-    if isinstance(support, sw.Covariance):
-        return value[np.tril_indices(len(value))]
-    return value[:-1] if isinstance(support, sw.Simplex) else value.ravel()
+    if isinstance(support, sw.Covariance | sw.Correlation):
+        value = value[..., *np.tril_indices(value.shape[-1], -isinstance(support, sw.Correlation))]
+    return np.ravel(value[..., :-1] if isinstance(support, sw.Simplex) else value)
 
 
 @each_support
@@ -98,6 +105,10 @@ def test_an_assertion_of_the_support_leaves_the_terms_apart():
         (sw.Ordered(2), [1.0, 1.0]),
         (sw.Covariance(2), [[1.0, 2.0], [2.0, 1.0]]),
         (sw.Covariance(2), [[1.0, 0.1], [0.2, 1.0]]),
+        (sw.Correlation(2), [[1.0, 0.1], [0.1, 2.0]]),
+        (sw.Correlation(2, 2), [np.eye(2), np.ones((2, 2))]),
+        (sw.Simplex(2, 2), [[0.2, 0.3], [0.1, 0.4]]),
+        (sw.Circular(), np.inf),
     ],
 )
 def test_values_outside_are_told(support, value):
@@ -117,6 +128,11 @@ def test_values_outside_are_told(support, value):
         (lambda: sw.Integer(0.5, 3), "whole"),
         (lambda: sw.Simplex(1), "at least 2"),
         (lambda: sw.Ordered(2, low=[0, 1]), "one number"),
+        (lambda: sw.Correlation(1), "at least 2"),
+        (lambda: sw.Circular(3, 3), "low < high"),
+        (lambda: sw.Circular(0, np.inf), "finite numbers"),
+        (lambda: sw.Simplex(3, 2, labels=[["a", "b", "c"], ["x", "y"]]), r"each axis of the shape \(2, 3\)"),
+        (lambda: sw.Real((2, 2), labels=[["a", "a"], None]), "different labels"),
     ],
 )
 def test_bad_arguments_are_explained(build, message):
@@ -136,6 +152,30 @@ def test_a_vast_shape_is_refused_without_being_filled(build):
         assert tracemalloc.get_traced_memory()[1] < 5e7
     finally:
         tracemalloc.stop()
+
+
+def test_the_copies_of_an_angle_share_its_mass():
+    support = sw.Circular(10, 370, (40, 9)).centred(np.array(2.0))
+    free = np.random.default_rng(0).uniform(-3, 3, (40, 1)) + 2 * np.pi * np.arange(-4, 5)
+    value, log_jacobian, _ = (each.value for each in support.constrain(constant(free)))
+    np.testing.assert_allclose(value, np.broadcast_to(190 + np.degrees(free[:, 4:5]), value.shape))
+    np.testing.assert_allclose(np.exp(log_jacobian).sum(axis=1), np.degrees(1))
+    assert (abs(support.unconstrain(constant(value - 720)).value - 2) <= np.pi).all()
+
+
+@pytest.mark.parametrize(
+    ("support", "last"),
+    [
+        (sw.Real((2, 3), labels=[["a", "b"], None]), "b, 2"),
+        (sw.Real((2, 2), labels=list(np.ndindex(2, 2))), "(1, 1)"),
+        (sw.Simplex(2, 3, labels=["x", "y"]), "2, y"),
+        (sw.Simplex(2, 2, labels=[["a", "b"], ["x", "y"]]), "b, y"),
+        (sw.Covariance(2, labels=["x", "y"]), "y, y"),
+        (sw.Correlation(2, 3, labels=[["a", "b", "c"], ["x", "y"]]), "c, y, y"),
+    ],
+)
+def test_labels_by_axis(support, last):
+    assert (len(support.labels), support.labels[-1]) == (np.prod(support.shape), last)
 
 
 @pytest.mark.parametrize("size", [2, 3, 6])

@@ -15,6 +15,7 @@ VARIANCE = WEIGHTS @ SPREAD @ WEIGHTS
 FROZEN = {
     "normal": stats.multivariate_normal(MEAN, SPREAD),
     "t": stats.multivariate_t(MEAN, SPREAD, 3.5),
+    "matrix": stats.matrix_normal(np.outer(MEAN, [1, 2]), SPREAD, [[1, 0.5], [0.5, 3]]),
     "dirichlet": stats.dirichlet([0.5, 2.0, 3.0]),
     "multinomial": stats.multinomial(60, [0.25, 0.0, 0.625, 0.125]),
     "wishart": stats.wishart(3.5, SPREAD),
@@ -26,6 +27,7 @@ REDUCTIONS = {
         (lambda x: x @ WEIGHTS, stats.t(3.5, MEAN @ WEIGHTS, VARIANCE**0.5)),
         (lambda x: ((x - MEAN) @ np.linalg.inv(SPREAD) * (x - MEAN)).sum(1) / 3, stats.f(3, 3.5)),
     ],
+    "matrix": [(lambda x: x.sum(2) @ WEIGHTS, stats.norm(3 * MEAN @ WEIGHTS, (5 * VARIANCE) ** 0.5))],
     "dirichlet": [
         (lambda x: x[:, 0], stats.beta(0.5, 5)),
         (lambda x: x[:, 1] / (1 - x[:, 0]), stats.beta(2, 3)),

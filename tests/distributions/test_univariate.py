@@ -133,7 +133,7 @@ def test_from_scipy_knows_what_it_does_not_cover():
     singular = stats.multivariate_normal([0, 0], np.ones((2, 2)), allow_singular=True)
     for other in (
         stats.zipf(2),
-        stats.vonmises(1),
+        stats.hypergeom(9, 4, 3),
         stats.gamma,
         Shifted(name="norm")(),
         singular,

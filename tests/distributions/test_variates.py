@@ -24,7 +24,7 @@ WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize("name", sorted(SHAPES.keys() - {"vonmises", "hypergeom"}))
+@pytest.mark.parametrize("name", sorted(SHAPES.keys() - {"vonmises", "hypergeom", "zipf"}))
 def test_every_family_draws_from_its_law(name):
     family, cases = getattr(stats, name), SHAPES[name]
     together = from_scipy(family(*np.array(cases).T, *placement(name)))

@@ -28,6 +28,7 @@ DRAWS = [
     lambda rng, size: rng.chisquare(3, size),
     lambda rng, size: rng.beta(2, 5, size),
     lambda rng, size: rng.wald(2, 5, size),
+    lambda rng, size: rng.vonmises(3, 2, size),
     lambda rng, size: rng.binomial(50, 0.3, size),
     lambda rng, size: rng.poisson(4, size),
     lambda rng, size: rng.geometric(0.3, size),
@@ -92,7 +93,7 @@ def test_invalid_parameters_are_marked():
         (lambda rng: rng.choice(5, 2, replace=False), "without replacement"),
         (lambda rng: rng.normal([1, 2], size=3), "broadcast"),
         (lambda rng: rng.integers(2**60), "beyond"),
-        (lambda rng: stats.vonmises.rvs(1, random_state=rng), "vonmises.rvs"),
+        (lambda rng: stats.zipf.rvs(2, random_state=rng), "zipf.rvs"),
     ],
 )
 def test_the_rest_is_refused_by_name(draw, cause):

@@ -106,7 +106,7 @@ def test_a_frozen_stand_in_serves_as_a_proposal():
     proposal = from_scipy(stand_in(stats).t(3, Traced(mean), scale=2))
     assert evaluate([proposal.log_density(0.3)], {mean: 1})[0] == pytest.approx(stats.t.logpdf(0.3, 3, 1, 2))
     assert from_scipy(stand_in(stats).zipf(Traced(mean))) is None
-    assert from_scipy(stand_in(stats).vonmises(Traced(mean))) is None
+    assert from_scipy(stand_in(stats).hypergeom(9, 4, Traced(mean))) is None
 
 
 def test_a_hidden_random_draw_is_never_frozen_into_the_graph():

@@ -1,26 +1,31 @@
 """Recognises SciPy's distribution objects, and builds their counterparts."""
 
+import contextlib
 import functools
 import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sievewalk.distributions import continuous, discrete, multivariate
+from sievewalk.distributions import composed, continuous, discrete, multivariate
 from sievewalk.distributions.multivariate import Multivariate
+from sievewalk.distributions.terms import every
 from sievewalk.distributions.univariate import Univariate
 from sievewalk.graph import Node, constant
 
 type Distribution = Univariate | Multivariate
 UNIVARIATE = continuous.FAMILIES | discrete.FAMILIES
-# SciPy's newer random variables: the family, and its location and scale.
-_NEW_STYLE: dict[str, Callable[[Any], tuple[str, Any, Any]]] = {
-    "Normal": lambda given: ("norm", given.mu, given.sigma),
-    "StandardNormal": lambda given: ("norm", 0.0, 1.0),
-    "Uniform": lambda given: ("uniform", given.a, given.b - given.a),
-    "Logistic": lambda given: ("logistic", 0.0, 1.0),
+# SciPy's newer random variables, from their parameters. A binomial of no trials is invalid there.
+_BINOMIAL = replace(UNIVARIATE["binom"], valid=lambda n, p: every(n > 0, UNIVARIATE["binom"].valid(n, p)))
+_VARIABLES: dict[str, Callable[..., Univariate]] = {
+    "Normal": lambda *, mu=0.0, sigma=1.0: Univariate(UNIVARIATE["norm"], loc=mu, scale=sigma),
+    "StandardNormal": lambda: Univariate(UNIVARIATE["norm"]),
+    "Uniform": lambda *, a, b: Univariate(UNIVARIATE["uniform"], loc=a, scale=b - a),
+    "Logistic": lambda: Univariate(UNIVARIATE["logistic"]),
+    "Binomial": lambda *, n, p: Univariate(_BINOMIAL, n, p),
 }
 
 
@@ -81,6 +86,47 @@ def parts_of(frozen: Any) -> tuple[str, tuple[Any, ...], dict[str, Any]] | None:
     return name, tuple(getattr(frozen, each) for each in multivariate.FAMILIES[name][1]), {}
 
 
+def variable_class(kind: type) -> tuple[str, Callable[..., Univariate]] | None:
+    """For `Normal` or a result of `make_distribution`, its name in scipy.stats and its counterpart's maker."""
+    if not kind.__module__.startswith("scipy.stats"):
+        return None
+    if kind.__name__ in _VARIABLES:
+        return kind.__name__.removeprefix("Standard"), _VARIABLES[kind.__name__]
+    # Such a class has the methods of the family that it was made from.
+    owners = (getattr(each, "__self__", None) for each in vars(kind).values() if inspect.ismethod(each))
+    if (name := family_name(next(owners, None))) is None:
+        return None
+    return name, lambda **shapes: Univariate(UNIVARIATE[name], *signature(name).bind(**shapes).args)
+
+
+def random_variable(given: Any) -> tuple[str, Univariate] | None:
+    """The name and the counterpart of one of SciPy's newer random variables, if it is covered."""
+    kind = type(given)
+    if not kind.__module__.startswith("scipy.stats"):
+        return None
+    if found := variable_class(kind):
+        names = given._parameterization.parameters if given._parameterization else ()
+        return found[0], found[1](**{name: constant(np.asarray(getattr(given, name))) for name in names})
+    if kind.__name__ == "Mixture":
+        parts = [each[1] for each in map(random_variable, given.components) if each]
+        return (
+            ("Mixture", composed.mixture(parts, given.weights)) if len(parts) == len(given.weights) else None
+        )
+    if not (inner := random_variable(getattr(given, "_dist", None))):
+        return None
+    match kind.__name__:
+        case "ShiftedScaledDistribution":
+            return inner[0], composed.shifted(composed.scaled(inner[1], given.scale), given.loc)
+        case "TruncatedDistribution":
+            with contextlib.suppress(NotImplementedError):  # it has no tails
+                return "truncate", composed.truncated(inner[1], given.lb, given.ub)
+        case "FoldedDistribution":
+            return "abs", composed.folded(inner[1])
+        case "MonotonicTransformedDistribution" if given._g in (np.exp, np.log):
+            return given._g.__name__, (composed.exp if given._g is np.exp else composed.log)(inner[1])
+    return None
+
+
 def from_scipy(distribution: Any) -> Distribution | None:
     """The counterpart of a SciPy distribution or of its stand-in in a trace; None if not covered in full.
 
@@ -92,9 +138,8 @@ def from_scipy(distribution: Any) -> Distribution | None:
         found = distribution
     elif hasattr(kind, "on_nodes"):
         found = distribution.on_nodes()
-    elif kind.__module__.startswith("scipy.stats") and kind.__name__ in _NEW_STYLE:
-        name, loc, scale = _NEW_STYLE[kind.__name__](distribution)
-        found = Univariate(UNIVARIATE[name], loc=loc, scale=scale)
+    elif named := random_variable(distribution):
+        found = named[1]
     elif parts := parts_of(distribution):
         found = build(*parts, lambda each: constant(np.asarray(each)))
     elif (bare := family_name(distribution)) in UNIVARIATE and not distribution.shapes:

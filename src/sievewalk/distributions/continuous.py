@@ -14,6 +14,7 @@ from sievewalk.distributions.terms import (
     finite_df,
     guard,
     log,
+    log_difference,
     positive,
     power,
     reciprocal,
@@ -83,8 +84,14 @@ def _inverse_gaussian_tails(z: Node, mu: Node, sign: int) -> tuple[Node, Node]:
     return log_ndtr(sign * (z / mu - 1) / sqrt(z)), 2 / mu + log_ndtr(-(z / mu + 1) / sqrt(z))
 
 
-def _log_difference(larger: Node, smaller: Node) -> Node:
-    return larger + ops.log(-expm1(smaller - larger))
+def _asymmetric_log_cdf(z: Node, kappa: Node) -> Node:
+    square = kappa * kappa
+    return where(z < 0, z / kappa - log1p(1 / square), log1p(-exp(-z * kappa) / (1 + square)))
+
+
+def _asymmetric_quantile(q: Node, kappa: Node) -> Node:
+    below = q * (1 + 1 / (kappa * kappa))
+    return where(below < 1, kappa * ops.log(below), -(log1p(-q) + log1p(kappa * kappa)) / kappa)
 
 
 def _skew_normal_draw(stream: Stream, a: Node, shape: Shape) -> Node:
@@ -139,6 +146,12 @@ FAMILIES: dict[str, Family] = {
         quantile=lambda q: where(q < 0.5, 1.0, -1.0) * ops.log(2 * where(q < 0.5, q, 1 - q)),
         symmetric=True,
     ),
+    "laplace_asymmetric": Family(
+        lambda z, kappa: -z * where(z < 0, -1 / kappa, kappa) - ops.log(kappa + 1 / kappa),
+        log_cdf=_asymmetric_log_cdf,
+        log_sf=lambda z, kappa: _asymmetric_log_cdf(-z, 1 / kappa),
+        quantile=_asymmetric_quantile,
+    ),
     "gennorm": Family(
         lambda z, b: ops.log(b / 2) - gammaln(1 / b) - abs(z) ** b,
         cdf=lambda z, b: (
@@ -170,6 +183,8 @@ FAMILIES: dict[str, Family] = {
     "vonmises": Family(
         lambda z, kappa: -2 * kappa * square(apply("sin", z / 2)) - ops.log(math.tau * apply("i0e", kappa)),
         valid=lambda kappa: kappa >= 0,
+        draw=variates.von_mises,
+        circular=True,
     ),
     "truncnorm": Family(
         lambda z, a, b: _normal(z) - _normal_mass(a, b),
@@ -226,6 +241,14 @@ FAMILIES: dict[str, Family] = {
         draw=lambda stream, a, shape: 1 / variates.gamma(stream, a, shape),
         open_ends=True,
     ),
+    "levy": Family(
+        lambda z: -1.5 * log(z) - 0.5 * reciprocal(z) - LOG_ROOT_TAU,
+        _half_line,
+        log_cdf=lambda z: log_ndtr(-1 / sqrt(z)) + _LOG_TWO,
+        sf=lambda z: apply("erf", sqrt(0.5 / z)),
+        quantile=lambda q: 1 / square(ops.ndtri(q / 2)),
+        open_ends=True,
+    ),
     "chi2": Family(
         lambda z, df: xlogy(df / 2 - 1, z) - z / 2 - (gammaln(df / 2) + df / 2 * _LOG_TWO),
         _half_line,
@@ -264,7 +287,7 @@ FAMILIES: dict[str, Family] = {
         lambda z, mu: -1.5 * log(z) - square(z / mu - 1) / (2 * z) - LOG_ROOT_TAU,
         _half_line,
         log_cdf=lambda z, mu: ops.logaddexp(*_inverse_gaussian_tails(z, mu, 1)),
-        log_sf=lambda z, mu: _log_difference(*_inverse_gaussian_tails(z, mu, -1)),
+        log_sf=lambda z, mu: log_difference(*_inverse_gaussian_tails(z, mu, -1)),
         draw=_inverse_gaussian_draw,
         open_ends=True,
     ),

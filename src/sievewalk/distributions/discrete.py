@@ -21,12 +21,14 @@ from sievewalk.distributions.terms import (
     xlogy,
 )
 from sievewalk.distributions.univariate import Family
-from sievewalk.graph import Node, Shape, ops
+from sievewalk.graph import Node, Operand, Shape, as_node, ops
 from sievewalk.graph.node import compact
 from sievewalk.graph.ops import apply, gammaln, log1p, where
 from sievewalk.graph.random import Stream
 
 _Discrete = functools.partial(Family, discrete=True)
+_SUMMED_TERMS = 12
+_BERNOULLI_OVER_FACTORIALS = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000)
 
 
 def _counts(*shapes: Node) -> tuple[float, float]:
@@ -51,6 +53,20 @@ def _binomial(k: Node, n: Node, p: Node) -> Node:
 
 def _negative_binomial_draw(stream: Stream, n: Node, p: Node, shape: Shape) -> Node:
     return counts.poisson(stream, variates.gamma(stream, n, shape) * ((1 - p) / p))
+
+
+def _log_zeta(a: Node, start: Operand) -> Node:
+    """Of Hurwitz's zeta function, by the Euler-Maclaurin formula: DLMF 25.11.43. So it has derivatives."""
+    total = as_node(1.0)  # in units of the first term
+    for step in range(1, _SUMMED_TERMS):
+        total += ops.exp(-a * log1p(as_node(step) / start))
+    end = as_node(_SUMMED_TERMS) + start
+    bounded = ops.minimum(a, 100 * end)  # beyond which the rest underflows
+    rest, rising = end / (a - 1) + 0.5, bounded / end
+    for order, weight in enumerate(_BERNOULLI_OVER_FACTORIALS):
+        rest += weight * rising
+        rising *= (bounded + 2 * order + 1) * (bounded + 2 * order + 2) / (end * end)
+    return ops.log(total + rest * ops.exp(-a * log1p(as_node(_SUMMED_TERMS) / start))) - a * ops.log(start)
 
 
 FAMILIES: dict[str, Family] = {
@@ -91,6 +107,12 @@ FAMILIES: dict[str, Family] = {
         lambda p: every(p > 0, probability(p)),
         log_sf=lambda k, p: k * log1p(-p),
         draw=lambda stream, p, shape: ops.floor(stream.exponential(shape) / -log1p(-p)) + 1,
+    ),
+    "zipf": _Discrete(
+        lambda k, a: -a * ops.log(k) - _log_zeta(a, 1.0),
+        lambda a: (1.0, np.inf),
+        lambda a: a > 1,
+        log_sf=lambda k, a: _log_zeta(a, k + 1) - _log_zeta(a, 1.0),
     ),
     "betabinom": _Discrete(
         lambda k, n, a, b: log_choose(n, k) + betaln(k + a, n - k + b) - betaln(a, b),

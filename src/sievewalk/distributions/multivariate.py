@@ -107,6 +107,37 @@ class MultivariateT(_Elliptical):
         return self.centre + stretch * variates.multivariate_normal(stream, 0.0, self.factor, shape)
 
 
+class MatrixNormal(Multivariate):
+    def __init__(self, mean: Operand | None = None, rowcov: Operand = 1, colcov: Operand = 1) -> None:
+        spreads = floats(rowcov, colcov)
+        (self.mean,) = floats(np.zeros([(*each.shape, 1)[0] for each in spreads]) if mean is None else mean)
+        if self.mean.ndim != 2:
+            raise ValueError(f"The mean must be a matrix, not of shape {self.mean.shape}.")
+        self.event_shape = self.mean.shape
+        self.rows, self.columns = (
+            arrays.cholesky(as_matrix(each, size)) if each.ndim > 1 else as_matrix(ops.sqrt(each), size)
+            for each, size in zip(spreads, self.event_shape, strict=True)
+        )
+
+    def _distance(self, gap: Node) -> Node:
+        half = arrays.transpose(arrays.solve_lower(self.rows, gap))
+        return arrays.total(ops.square(arrays.solve_lower(self.columns, half)))
+
+    def log_density(self, x: Operand) -> Node:
+        (point,), (height, width) = floats(x), self.event_shape
+        if point.shape[-2:] != self.event_shape:
+            raise ValueError(f"Expected {height} x {width} matrices, not shape {point.shape}.")
+        log_root = width * _log_root_determinant(self.rows) + height * _log_root_determinant(self.columns)
+        return -0.5 * over_stack(self._distance, point - self.mean) - (
+            log_root + self.mean.size * LOG_ROOT_TAU
+        )
+
+    def draw(self, stream: Stream, shape: Shape = ()) -> Node:
+        return self.mean + self.rows @ stream.normal(shape + self.event_shape) @ arrays.transpose(
+            self.columns
+        )
+
+
 class Dirichlet(Multivariate):
     support = (as_node(0.0), as_node(1.0))
 
@@ -202,6 +233,7 @@ class InverseWishart(Wishart):
 FAMILIES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "multivariate_normal": (MultivariateNormal, ("mean", "cov")),
     "multivariate_t": (MultivariateT, ("loc", "shape", "df")),
+    "matrix_normal": (MatrixNormal, ("mean", "rowcov", "colcov")),
     "dirichlet": (Dirichlet, ("alpha",)),
     "multinomial": (Multinomial, ("n", "p")),
     "wishart": (Wishart, ("df", "scale")),

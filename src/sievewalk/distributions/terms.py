@@ -101,6 +101,11 @@ def xlog1py(x: Node, y: Node) -> Node:
     return _times_logarithm(x, ops.log1p, y, 0.0)
 
 
+def log_difference(larger: Node, smaller: Node) -> Node:
+    """Of two numbers that are given by their logs."""
+    return larger + ops.log(-ops.expm1(smaller - larger))
+
+
 def betaln(a: Operand, b: Operand) -> Node:
     return ops.apply("betaln", a, b)
 

@@ -1,5 +1,6 @@
 """A family of distributions in standard form, and one member of it with a location and a scale."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -33,6 +34,7 @@ class Family:
     quantile: Formula | None = None
     draw: Formula | None = None  # of a stream, the shape parameters and an array shape; else by `quantile`
     symmetric: bool = False  # about zero
+    circular: bool = False  # so that draws are wrapped to within pi of zero
     open_ends: bool = False
     discrete: bool = False
 
@@ -132,4 +134,5 @@ class Univariate:
             z = self.family.quantile(stream.uniform(shape), *self.shapes)
         else:
             raise NotImplementedError
-        return self._finished(self.loc + self.scale * z, z)
+        x = self.loc + self.scale * z
+        return self._finished(x - math.tau * ops.floor(x / math.tau + 0.5) if self.family.circular else x, z)

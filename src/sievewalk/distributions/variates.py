@@ -113,6 +113,22 @@ def beta(stream: Stream, a: Operand, b: Operand, shape: Shape = ()) -> Node:
     return ops.expit(log_gamma(stream, a, shape) - log_gamma(stream, b, shape))
 
 
+def von_mises(stream: Stream, kappa: Operand, shape: Shape = ()) -> Node:
+    """By rejection from a wrapped Cauchy: Best and Fisher (1979), in half angles, which suit any concentration."""
+
+    def draw(kappa: Node) -> Node:
+        least = 0.5 + 0.5 / (ops.apply("hypot", 1.0, 2 * kappa) + 2 * kappa)
+
+        def attempt() -> tuple[Node, Node]:
+            tangent = ops.sqrt(least / (least + 2 * kappa)) * stream.normal() / stream.normal()
+            c = least + 2 * kappa / (1 + 1 / ops.square(tangent))
+            return 2 * ops.apply("arctan", tangent), -stream.exponential() < ops.log(c) + 1 - c
+
+        return first_accepted(stream, attempt, (kappa >= 0) & (kappa < np.inf))
+
+    return entrywise(stream, draw, shape, *floats(kappa))
+
+
 def dirichlet(stream: Stream, alpha: Operand, shape: Shape = ()) -> Node:
     """Along the last axis, which comes after `shape`."""
     logs = ops.where(ops.equal(alpha, 0.0), -np.inf, log_gamma(stream, alpha, (*shape, 1)))

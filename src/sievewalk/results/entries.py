@@ -92,6 +92,6 @@ def standardise(series: Array) -> tuple[Array, Array]:
     Returns the moved series and the unit of each entry. A constant entry becomes exactly zero.
     """
     moved = series - series[:, :1, :1]
-    unit = np.maximum(moved.max(axis=(1, 2)), -moved.min(axis=(1, 2)))
+    unit = np.maximum(moved.max(axis=(1, 2)), abs(moved.min(axis=(1, 2))))
     moved /= np.where(unit > 0, unit, 1)[:, None, None]
     return moved, unit

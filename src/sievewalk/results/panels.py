@@ -29,7 +29,8 @@ class _WrappedTicks(MaxNLocator):
     """Round numbers on each side of the seam."""
 
     def __init__(self, circle: Circle) -> None:
-        super().__init__(4)
+        is_dial = (circle[1] - circle[0]) % 12 == 0  # of degrees, hours or months
+        super().__init__(5, steps=[1, 1.5, 3, 6, 9, 10] if is_dial else [1, 2, 5, 10])
         self.circle = circle
 
     def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:

@@ -29,7 +29,11 @@ def _turns(radians: Node) -> Node:
 
 
 class Circular(Box):
-    """Angles, or any numbers that wrap around, so that `high` is the same point as `low`."""
+    """Angles, or any numbers that wrap around, so that `high` is the same point as `low`.
+
+    The summary and plots are circular. A value from `init`, a Gibbs draw or a Metropolis proposal is wrapped, so
+    such a proposal's log ratio must be that on the circle. A walk's `scale` is in radians.
+    """
 
     def __init__(
         self, low: float = -math.pi, high: float = math.pi, shape: ShapeLike = (), *, labels: Labels = None

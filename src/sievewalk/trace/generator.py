@@ -101,6 +101,13 @@ class TracedGenerator:
         return self._from_family("gumbel_r", size, loc, scale)
 
     @_variate
+    def vonmises(self, mu: Any, kappa: Any, size: Any = None) -> Node:
+        (centre, concentration), shape = _parameters(size, mu, kappa)
+        return Univariate(catalogue.UNIVARIATE["vonmises"], concentration, loc=centre).draw(
+            self.stream, shape
+        )
+
+    @_variate
     def standard_cauchy(self, size: Any = None) -> Node:
         return self._from_family("cauchy", size, 0, 1)
 

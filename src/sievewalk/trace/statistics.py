@@ -6,16 +6,25 @@ SciPy itself answers whatever does not depend on a parameter.
 import functools
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from sievewalk.distributions import Distribution, catalogue
-from sievewalk.distributions.multivariate import Dirichlet, Multinomial, Multivariate, Wishart, as_matrix
+from sievewalk.distributions import Distribution, catalogue, composed
+from sievewalk.distributions.multivariate import (
+    Dirichlet,
+    MatrixNormal,
+    Multinomial,
+    Multivariate,
+    Wishart,
+    as_matrix,
+)
 from sievewalk.distributions.univariate import Univariate
 from sievewalk.graph import Node, arrays, ops
-from sievewalk.trace import dispatch, traced
+from sievewalk.trace import dispatch, ranges, traced
 from sievewalk.trace.generator import TracedGenerator, as_integers, shape_of
+from sievewalk.trace.registry import operand_rule
 from sievewalk.trace.rules.tables import kde_log_density
 from sievewalk.trace.selection import Selection
 from sievewalk.trace.session import (
@@ -29,8 +38,16 @@ from sievewalk.trace.session import (
 )
 
 _TAILS = {"cdf": (False, False), "logcdf": (False, True), "sf": (True, False), "logsf": (True, True)}
-_COMPILED = {"logpdf", "pdf", "logpmf", "pmf", "ppf", "rvs", *_TAILS}
-_POINT_NAMES = ("x", "k", "q")
+_NEWER_NAMES = {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf"}
+_COMPILED = {"logpdf", "pdf", "logpmf", "pmf", "ppf", "rvs", "sample", *_TAILS, *_NEWER_NAMES}
+_POINT_NAMES = ("x", "X", "k", "q")
+_COMPOSERS: dict[str, Callable[..., Univariate]] = {
+    "Mixture": composed.mixture,
+    "truncate": composed.truncated,
+    "exp": composed.exp,
+    "log": composed.log,
+    "abs": composed.folded,
+}
 
 
 def stand_in(value: Any) -> object | None:
@@ -43,8 +60,15 @@ def stand_in(value: Any) -> object | None:
     if inspect.ismethod(value):
         owner = stand_in(value.__self__)
         return None if owner is None else getattr(owner, value.__name__)
+    for name, make in _COMPOSERS.items():
+        if value is getattr(stats, name):
+            return _Maker(value, name, make)
+    if isinstance(value, type) and (maker := catalogue.variable_class(value)):
+        return _Maker(value, *maker)
     if not type(value).__module__.startswith("scipy.stats"):
         return None
+    if named := catalogue.random_variable(value):
+        return _Variable(*named, value)
     if parts := catalogue.parts_of(value):
         return _Frozen(getattr(stats, parts[0]), *parts[1:], real=value)
     if type(value).__name__.endswith("_gen"):
@@ -112,25 +136,96 @@ class _Methods(_Fixed):
 
 
 class _Whole(_Methods):
-    """One of SciPy's newer random variables, or a distribution that is not covered."""
+    """A kernel density estimate, or a distribution that is not covered."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call("__call__", *args, **kwargs)
 
     def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
-        found = self.on_nodes()
         is_kde = type(self._real) is sys.modules["scipy.stats"].gaussian_kde
-        if is_kde and method in ("logpdf", "pdf", "evaluate", "__call__") and not kwargs:
-            logs = kde_log_density(self._real, *map(traced.node_of, args))
-            return logs if method == "logpdf" else ops.exp(logs)
-        if found is None or kwargs:
+        if not is_kde or method not in ("logpdf", "pdf", "evaluate", "__call__") or kwargs:
             raise NotImplementedError
-        return _evaluate(
-            found, self._label, {"ccdf": "sf", "logccdf": "logsf", "icdf": "ppf"}.get(method, method), *args
-        )
+        logs = kde_log_density(self._real, *map(traced.node_of, args))
+        return logs if method == "logpdf" else ops.exp(logs)
 
-    def on_nodes(self) -> Distribution | None:
-        return catalogue.from_scipy(self._real)
+
+class _Variable(_Methods):
+    """One of SciPy's newer random variables. It has a `real` one only if it does not depend on the parameters."""
+
+    def __init__(self, name: str, distribution: Univariate, real: Any = None) -> None:
+        self._name, self._distribution, self._real = name, distribution, real
+
+    @property
+    def _label(self) -> str:
+        return f"scipy.stats.{self._name}"
+
+    @property
+    def is_known(self) -> bool:
+        return self._real is not None
+
+    def real_value(self) -> Any:
+        if not self.is_known:
+            refuse(f"this use of {self._label} cannot be compiled; use its logpdf, logcdf or logccdf")
+        return self._real
+
+    def on_nodes(self) -> Univariate:
+        return self._distribution
+
+    def _compiled(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+        distribution = self._distribution
+        if method == "sample":
+            shape = shape_of(args[0] if args else kwargs.get("shape", ())) + distribution.batch_shape
+            return distribution.draw(kwargs["rng"].stream, shape)
+        if kwargs or len(args) != 1:
+            raise NotImplementedError("with more than one argument")
+        return _evaluate(distribution, self._label, _NEWER_NAMES.get(method, method), *args)
+
+
+def _continuous(variable: Any) -> Univariate:
+    if not isinstance(variable, _Variable) or variable.on_nodes().discrete:
+        refuse("only a continuous random variable of a family that compiles can be transformed or mixed")
+    return variable.on_nodes()
+
+
+class _Maker(_Fixed):
+    """A class of random variables, or a function that makes one from others."""
+
+    def __init__(self, real: Any, name: str, make: Callable[..., Univariate]) -> None:
+        self._real, self._name, self._make = real, name, make
+
+    @guarded
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if traced.is_known(args) and traced.is_known(kwargs):
+            return dispatch.run(self._real, args, kwargs)
+        if options := kwargs.keys() & {"tol", "validation_policy", "cache_policy"}:
+            refuse(f"scipy.stats.{self._name} cannot be compiled with {min(options)}; leave that out")
+        first = [*map(_continuous, args[:1])] if self._name != "Mixture" else [[*map(_continuous, args[0])]]
+        given = {key: traced.node_of(each) for key, each in kwargs.items() if each is not None}
+        try:
+            return _Variable(self._name, self._make(*first, *map(traced.node_of, args[1:]), **given))
+        except NotImplementedError:
+            refuse(f"scipy.stats.{self._name} cannot be compiled for a family whose cdf does not compile")
+
+
+@operand_rule
+def _arithmetic(ufunc: np.ufunc, operand: Any, operands: tuple[Any, ...]) -> Any:
+    """Shifts, scales and folds a random variable."""
+    if not isinstance(operand, _Variable):
+        return NotImplemented
+    base, is_first = _continuous(operand), operand is operands[0]
+    if ufunc is np.absolute:
+        return _Variable("abs", composed.folded(base))
+    other = traced.node_of(-1.0 if ufunc is np.negative else operands[is_first and len(operands) > 1])
+    if ufunc is np.add or (ufunc is np.subtract and is_first):
+        moved = composed.shifted(base, other if ufunc is np.add else -other)
+    elif ufunc is np.subtract:
+        moved = composed.shifted(composed.scaled(base, -1.0), other)
+    elif ufunc in (np.multiply, np.negative) or (ufunc is np.divide and is_first):
+        is_positive = ranges.range_of(other)[0] >= 0 or other.op in ("exp", "sqrt")
+        moved = composed.scaled(base, 1 / other if ufunc is np.divide else other, is_positive=is_positive)
+    else:
+        refuse(f"{ufunc.__name__} of a random variable cannot be compiled; write out its density")
+    return _Variable(operand._name, moved)
 
 
 class _Family(_Methods):
@@ -226,6 +321,8 @@ def _joint_log_density(distribution: Distribution, x: Node) -> Node:
 def _draw(distribution: Distribution, size: Any = None, random_state: Any = None) -> Node:
     if isinstance(distribution, Dirichlet) and size is None:
         size = 1
+    if isinstance(distribution, MatrixNormal):
+        return distribution.draw(random_state.stream, () if size in (None, 1) else shape_of(size))
     drawn = distribution.draw(random_state.stream, shape_of(size, distribution.batch_shape))
     if distribution.discrete:
         return as_integers(drawn)
