@@ -199,6 +199,7 @@ class _Maker(_Fixed):
             return dispatch.run(self._real, args, kwargs)
         if options := kwargs.keys() & {"tol", "validation_policy", "cache_policy"}:
             refuse(f"scipy.stats.{self._name} cannot be compiled with {min(options)}; leave that out")
+        args = (*args, *(kwargs.pop(key) for key in ("X", "components") if key in kwargs))
         first = [*map(_continuous, args[:1])] if self._name != "Mixture" else [[*map(_continuous, args[0])]]
         given = {key: traced.node_of(each) for key, each in kwargs.items() if each is not None}
         try:
