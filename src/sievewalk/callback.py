@@ -43,7 +43,7 @@ class Caller:
         self.function, self.names, self.may_spread = function, list(names), may_spread
         self.notice: str | None = None  # printed once, when a sampler begins to call
         self._lock = threading.RLock()  # the user's code may not be safe for threads
-        self._forgiving = False
+        self.is_forgiving = False
         self._seconds, self._batches = 0.0, 0
         self._workers: _Workers | None = None
         _callers.add(self)
@@ -70,7 +70,7 @@ class Caller:
             try:
                 values[row] = self.at(*point)
             except Exception:
-                if not self._forgiving:
+                if not self.is_forgiving:
                     raise
         for row in np.flatnonzero(values == np.inf).tolist():  # if rounding made it, the density is unknown
             if self.left_range(*(batch[row] for batch in batches)):
@@ -80,11 +80,11 @@ class Caller:
     @contextlib.contextmanager
     def forgiving(self) -> Iterator[None]:
         """While the points are our own wild guesses, an exception of the user's only means that one is no good."""
-        self._forgiving = True
+        self.is_forgiving = True
         try:
             yield
         finally:
-            self._forgiving = False
+            self.is_forgiving = False
 
     def left_range(self, *point: Array) -> bool:
         """Whether the function overflows or underflows on its way to the value."""

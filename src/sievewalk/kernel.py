@@ -1,5 +1,6 @@
 """A model's log-kernel as a graph, recorded with the data as they are now."""
 
+import contextlib
 import copy
 import math
 import sys
@@ -21,7 +22,7 @@ from sievewalk.graph.passes.tally import tally
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
-from sievewalk.numerics.odes.solving import EXHAUSTED, FAILED, TOLERANCE_FACTOR
+from sievewalk.numerics.odes.solving import EFFORT, FAILED, TOLERANCE_FACTOR
 from sievewalk.supports import Support
 from sievewalk.trace import UntraceableError
 from sievewalk.trace.paths import NoResult
@@ -37,6 +38,10 @@ _FINER = 1e-3  # a solve with tolerances so much smaller shows the error of ours
 _MOST_SOLVED_POINTS = 2  # of each batch, as SciPy takes as long for one as we do for thousands
 _NOISE_MARGIN = 100  # the user's function and the optimised graph round in other orders than the plain graph
 _LOG_OF_UNDERFLOW = -700  # below this, log(density) can be -inf where a direct formula is still finite
+
+
+def _differ(value: float, expected: float, allowed: float) -> bool:
+    return value != expected and not abs(value - expected) <= allowed
 
 
 class Kernel:
@@ -137,12 +142,12 @@ class Kernel:
         return TOLERANCE_FACTOR in ancestry([self.plain])
 
     @cached_property
-    def _exhausted_solves(self) -> Program:
-        return Program(list(self.variables.values()), [tally([self.plain], EXHAUSTED)[1]])
+    def _effort(self) -> Program:
+        return Program(list(self.variables.values()), [tally([self.plain], EFFORT)[1]])
 
     def runs_out_of_steps(self, points: Points) -> Array:
         """At each point, whether the solve of an ODE does."""
-        return self._exhausted_solves(*(points[name] for name in self.variables))[0] > 0
+        return self._effort(*(points[name] for name in self.variables))[0] == np.inf
 
     def verify(self, points: Points, values: Array | None = None) -> None:
         """Raise unless the user's function has these values (by default, the compiled ones), and no +inf.
@@ -195,18 +200,18 @@ class Kernel:
         given = dict(zip(self.variables.values(), point, strict=True))
         if not value > _LOG_OF_UNDERFLOW and evaluate([tally([self.plain], FAILED)[1]], given)[0]:
             return value  # SciPy's solver may hang here
-        with watched_solvers(tightening=1):
+        expected, allowed = np.nan, _SOLVED_TOLERANCE + _SOLVED_RELATIVE_TOLERANCE * abs(np.nan_to_num(value, posinf=0, neginf=0))
+        with contextlib.suppress(StalledSolverError), watched_solvers(tightening=1):
             expected = self.caller.at(*point)
-        allowed = _SOLVED_TOLERANCE + _SOLVED_RELATIVE_TOLERANCE * min(abs(value), abs(expected))
-        if not abs(value - expected) <= allowed and value != expected:
+        if _differ(value, expected, allowed):
             (finer,) = evaluate(substitute([self.stable], {TOLERANCE_FACTOR: constant(_FINER)}), given)
             if np.isfinite(finer) != np.isfinite(value):  # a guard turns on the solver's error
                 return value
-            allowed += 2 * abs(value - float(finer))
-        if not abs(value - expected) <= allowed and value != expected:
+            allowed += 2 * abs(value - finer) if np.isfinite(value) else 0
+        if _differ(value, expected, allowed):
             with watched_solvers(tightening=2):
                 expected = self.caller.at(*point)
-        return value if abs(value - expected) <= allowed < np.inf else expected
+        return expected if _differ(value, expected, allowed) else value
 
     def _is_lost_as_written(self, error: Exception, point: list[Array]) -> bool:
         (written,) = evaluate([self.plain], dict(zip(self.variables.values(), point, strict=True)))

@@ -1,6 +1,7 @@
 """Subroutines: a graph that is differentiated and compiled once, however often it is used.
 
-A call is a loop of one turn with no state, so a pass that knows nothing of calls is still right.
+A call is a loop of one turn with no state, so a pass that knows nothing of calls is still right. No other loop
+expects 0 `turns`.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ def subroutine[Result](function: Callable[..., Result], *examples: Any) -> Calla
     """Record a function of nested nodes, for arguments of these shapes and types. It must use no other variable."""
     names = [variable(each.shape, each.dtype) for each in trees.leaves(examples)]
     form = function(*trees.refill(examples, names))
-    body = Body(variable((), int), (), tuple(names), (), tuple(trees.leaves(form)), 1, False, 1)
+    body = Body(variable((), int), (), tuple(names), (), tuple(trees.leaves(form)), 1, False, 0)
     body = body.renamed(numbered=True)
 
     def call(*arguments: Any) -> Result:
@@ -28,12 +29,7 @@ def subroutine[Result](function: Callable[..., Result], *examples: Any) -> Calla
 
 
 def is_call(node: Node) -> bool:
-    return (
-        node.op == "loop"
-        and node.detail.length == 1
-        and not node.detail.carried
-        and node.args[0].is_filled_with(1)
-    )
+    return node.op == "loop" and not node.detail.turns and not node.detail.carried
 
 
 def nested_nodes(roots: Sequence[Node]) -> set[Node]:

@@ -43,6 +43,7 @@ class Program:
         source = write_program(module, inputs, outputs, self.shared)
         self.data = [np.array(module.numbers), *module.data]
         self.callbacks, self.scratch_entries = module.callbacks, module.scratch_entries
+        self._spare_scratch: list[Array] = []  # clearing it anew can take longer than a call
         self.executable = machine.compile_program(source, target)
         self.entry_point = machine.ENTRY_POINT(self.executable.address)  # which releases the GIL
         # No line needs more of the stack than one copy of each of its three operands and its result.
@@ -54,12 +55,15 @@ class Program:
     def __call__(self, *batches: ArrayLike) -> list[Array]:
         """The outputs for a batch. Inputs that are not shared, and all outputs, have a leading axis over it."""
         pairs = zip(self.inputs, batches, strict=True)
-        frame = self.frame(
-            max([np.shape(batch)[0] for node, batch in pairs if node not in self.shared], default=1)
-        )
+        count = max([np.shape(batch)[0] for node, batch in pairs if node not in self.shared], default=1)
+        try:
+            frame = Frame(self, count, self._spare_scratch.pop())
+        except IndexError:
+            frame = Frame(self, count)
         for number, batch in enumerate(batches):
             frame.write(number, batch)
         frame.run()
+        self._spare_scratch.append(frame.scratch)
         return [frame.read(number) for number in range(len(self.outputs))]
 
 
@@ -100,7 +104,7 @@ class Frame:
     `inputs` and `outputs` have shape (group, *shape, lane), or plain `shape` if shared. True is -1 there.
     """
 
-    def __init__(self, program: Program, count: int) -> None:
+    def __init__(self, program: Program, count: int, scratch: Array | None = None) -> None:
         self.program, self.count = program, count
         groups, lanes = -(-count // program.lanes), program.lanes
 
@@ -109,8 +113,8 @@ class Frame:
 
         self.inputs = [allocate(node, shared=node in program.shared) for node in program.inputs]
         self.outputs = [allocate(node, shared=False) for node in program.outputs]
-        self._scratch = _aligned_zeros((program.scratch_entries, lanes), int)
-        everything = [self._scratch, *self.inputs, *self.outputs, *program.data]
+        self.scratch = _aligned_zeros((program.scratch_entries, lanes), int) if scratch is None else scratch
+        everything = [self.scratch, *self.inputs, *self.outputs, *program.data]
         self._addresses = (ctypes.c_void_p * len(everything))(*(each.ctypes.data for each in everything))
 
     def write(self, number: int, batch: ArrayLike) -> None:
@@ -175,7 +179,7 @@ class Frame:
     def _call_back(self, number: int) -> None:
         site = self.program.callbacks[number]
         status, flags, *slots = (
-            _lanes_moved(self._scratch[start : start + math.prod(shape)].reshape(*shape, -1), 0).view(
+            _lanes_moved(self.scratch[start : start + math.prod(shape)].reshape(*shape, -1), 0).view(
                 float if dtype is float else int
             )
             for start, shape, dtype in site.slots

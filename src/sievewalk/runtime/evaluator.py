@@ -7,10 +7,12 @@ import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, ops, variable
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, gradient
+from sievewalk.graph.passes.tally import tally
 from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
+from sievewalk.numerics.odes.solving import ALLOWED_EFFORT, EFFORT
 from sievewalk.runtime.limits import require_scratch
 from sievewalk.runtime.monitor import Monitor
 from sievewalk.runtime.workers import Workers
@@ -18,6 +20,7 @@ from sievewalk.target.summed import Summed
 from sievewalk.target.target import Target, smooth_part
 
 FARTHEST = 1e100  # a value beyond this, or within its reciprocal of zero, is as good as infinite
+_WILD_EFFORT = 8
 
 
 class Evaluator:
@@ -30,7 +33,14 @@ class Evaluator:
                 outputs.append(
                     arrays.flatten(gradient(smooth_part(target.factors), list(target.free.values())))
                 )
-        self.has_gradient, self._program = len(outputs) > 1, self.compile(outputs)
+        self.has_gradient = len(outputs) > 1
+        self._best = (-np.inf, np.inf)  # the highest value so far, and the effort of its solves
+        if target.kernel.solves_odes:  # whose gradients are too dear to come with every value
+            outputs[:1], effort = tally(outputs[:1], EFFORT, "maximum")
+            self._program = self.compile([*outputs, effort], ALLOWED_EFFORT)
+            self._values_alone = self.compile([outputs[0], effort], ALLOWED_EFFORT)
+        else:
+            self._program = self._values_alone = self.compile(outputs)
         require_scratch(self._program, workers.lanes * workers.threads, workers.threads)
 
     def compile(self, outputs: list[Node], *others: Node) -> Program:
@@ -58,11 +68,23 @@ class Evaluator:
 
     def unchecked_values(self, points: Array) -> Array:
         """With +inf and NaN as they come."""
-        return self.run(self._program, points)[0]
+        return self._run(self._values_alone, points)[0]
 
-    def _evaluate(self, points: Array) -> list[Array]:
+    def _run(self, program: Program, points: Array) -> list[Array]:
+        """A wild guess counts as no good if its ODEs take far more steps than those of the best point so far."""
+        kernel = self.target.kernel
+        if not kernel.solves_odes:
+            return self.run(program, points)
+        allowed = max(1, _WILD_EFFORT * self._best[1]) if kernel.caller.is_forgiving else np.inf
+        *found, efforts = self.run(program, np.column_stack([points, np.full(len(points), allowed)]))
+        found[0][efforts > allowed] = -np.inf
+        usable = np.isfinite(found[0])
+        self._best = max([self._best, *zip(found[0][usable].tolist(), efforts[usable].tolist(), strict=True)])
+        return found
+
+    def _evaluate(self, program: Program, points: Array) -> list[Array]:
         """With zero density where there is no number. +inf is the user's slip, unless the point is extreme."""
-        found = self.run(self._program, points)
+        found = self._run(program, points)
         for at in np.flatnonzero(found[0] == np.inf)[:4]:
             sizes = abs(np.concatenate([each.ravel() for each in self.natural(points[[at]])[0].values()]))
             if ((sizes == 0) | ((sizes > 1 / FARTHEST) & (sizes < FARTHEST))).all():
@@ -71,12 +93,12 @@ class Evaluator:
         return found
 
     def values(self, points: Array) -> Array:
-        return self._evaluate(points)[0]
+        return self._evaluate(self._values_alone, points)[0]
 
     def with_gradients(self, points: Array, widths: Array) -> tuple[Array, Array]:
         """The values, and the gradients with zeros where they are not finite. Differences step by the `widths`."""
         if self.has_gradient:
-            values, slopes = self._evaluate(points)
+            values, slopes = self._evaluate(self._program, points)
         else:
             values, slopes, size = self.values(points), np.zeros(points.shape), points.shape[1]
             here = points[valid := np.isfinite(values)]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_SLOPES = 200_000  # in one solve, which is a second or two
+_MOST_SLOPES = 100_000  # in one solve, which is about a second
 # The relative tolerance, and the fewest steps, of each degree of tightening. The last cannot miss a short pulse.
 _TIGHTENINGS = {1: (1e-10, 1), 2: (1e-12, 2000)}
 
@@ -72,7 +72,8 @@ def _tightened(
 def _tighten_solve_ivp(given: MutableMapping[str, Any], tightening: int) -> None:
     options, (start, end) = given["options"], given["t_span"]
     asked = options.get("rtol", 1e-3), options.get("atol", 1e-6), options.get("max_step", np.inf)
-    given["method"] = "LSODA"  # which is quick whether or not the problem is stiff
+    if tightening == 1 or given["method"] not in ("BDF", "Radau"):
+        given["method"] = "LSODA"  # which is quick whether or not the problem is stiff
     given["options"] = dict(
         zip(("rtol", "atol", "max_step"), _tightened(*asked, end - start, tightening), strict=True)
     )

@@ -22,7 +22,7 @@ def work(roots: Sequence[Node]) -> float:
 
 
 def _work_of_loop(body: Body) -> float:
-    return float(body.turns) * (1 + work(body.results))
+    return float(body.turns or 1) * (1 + work(body.results))
 
 
 _work_of_call = functools.lru_cache(maxsize=64)(_work_of_loop)

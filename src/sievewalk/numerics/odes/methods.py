@@ -1,12 +1,13 @@
 """One step of an explicit method, and one of a method for stiff problems. Derivatives go through the steps."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, constant, linear_algebra, loops, ops, variable
+from sievewalk.graph import Node, arrays, calls, constant, linear_algebra, loops, ops, variable
 from sievewalk.graph.node import broadcast
 from sievewalk.graph.passes.derivatives import NotDifferentiableError, pull_back
 from sievewalk.graph.rewrite import substitute
@@ -71,6 +72,16 @@ def _jacobian(slope: Slope, t: Node, y: Node) -> Node:
     return ops.where(ops.isfinite(matrix), matrix, 0.0)
 
 
+@functools.lru_cache(maxsize=16)
+def _inverses(size: int, order: int) -> Callable[[Node], Node]:
+    """From a matrix to the inverse of I - matrix / count, for each count of substeps."""
+
+    def stack(matrix: Node) -> Node:
+        return loops.scan(lambda at, _: (None, linear_algebra.inv(np.eye(size) - matrix / (at + 1))), None, order)[1]
+
+    return calls.subroutine(stack, variable((size, size)))
+
+
 def _extrapolation(counts: range) -> dict[int, float]:
     """The weights on the results of so many substeps that give the limit of infinitely many."""
     return {own: math.prod(own / (own - other) for other in counts if other != own) for own in counts}
@@ -82,11 +93,7 @@ def stiff_step(slope: Slope, t: Node, y: Node, h: Node, scales: Node, order: int
     It keeps its order with any matrix for the Jacobian, so derivatives may hold that fixed.
     """
     jacobian = ops.held(_jacobian(slope, t, y))
-    inverses = loops.scan(
-        lambda at, _: (None, linear_algebra.inv(np.eye(y.size) - ops.held(h) / (at + 1) * jacobian)),
-        None,
-        order,
-    )[1]
+    inverses = _inverses(y.size, order)(ops.held(h) * jacobian)
     best, second = _extrapolation(range(1, order + 1)), _extrapolation(range(2, order + 1))
     # All the substeps of all the runs are one loop, which keeps the code short.
     counts, numbers = np.array([(count, at + 1) for count in best for at in range(count)]).T

@@ -16,13 +16,18 @@ from sievewalk.numerics.odes.switches import merged, switching_times
 MOST_STEPS, STEPS_EARNED = 10_000, 500
 # A looser solve would make the density jump wherever the steps change, by enough to disturb a sampler.
 LOOSEST_RTOL = 1e-6
-_TIGHTEST_RTOL = 1e-13
+_TIGHTEST_RTOL, _ROUGHEST_RTOL = 1e-13, 1e-5
+_ROUGH_FACTOR = 100.0  # which saves three steps in five
 _FIRST_STEP = 1e-3  # of the whole span
 _LARGEST_LIFTED = 64
-# The factor on all tolerances. It is 1, but no constant, so that a kernel can be checked against tighter solves.
+_USUAL_STEPS = 25  # for each time. More would be taken for a cycle that is too quick for the times to show.
+
+# Settings that later stages replace, and so are not folded as constants. A kernel is checked against solves with a
+# smaller factor on their tolerances, and a search allows wild points less effort.
 TOLERANCE_FACTOR = intern("held", (constant(1.0),), (), float, "tolerance")
-# The details of nodes that are 1 if a solve failed for any reason, and if it ran out of steps, and otherwise 0
-FAILED, EXHAUSTED = "failed solve", "exhausted solve"
+ALLOWED_EFFORT = intern("held", (constant(np.inf),), (), float, "allowed effort")
+# Marks for `tally`. Effort is a solve's steps over the usual number, and is infinite if it ran out of them.
+FAILED, EFFORT = "failed solve", "effort of a solve"
 
 
 @dataclass(frozen=True)
@@ -51,33 +56,40 @@ def solve(problem: Problem, start: Node, initial: Node, times: Node) -> Solution
     )
     starts, span = arrays.flatten([start, stops[:-1]]), abs(times[-1] - start)
     rtol = float(np.clip(problem.rtol, _TIGHTEST_RTOL, LOOSEST_RTOL))
-    atol = broadcast(problem.atol * (rtol / max(problem.rtol, rtol)) * TOLERANCE_FACTOR, initial.shape)
-    relative, most_steps = ops.maximum(rtol * TOLERANCE_FACTOR, _TIGHTEST_RTOL), problem.most_steps
+    relative, most_steps = ops.clip(rtol * TOLERANCE_FACTOR, _TIGHTEST_RTOL, _ROUGHEST_RTOL), problem.most_steps
+    atol = broadcast(problem.atol / max(problem.rtol, rtol) * relative, initial.shape)
     if (forced := arrays.reduce("maximum", abs(stops - starts)) / problem.max_step).is_constant:
         most_steps += int(forced.value) // STEPS_EARNED * STEPS_EARNED
     advance = advance_of(system, 5 if rtol > LOOSEST_RTOL / 10 else 7, most_steps)
     earned = STEPS_EARNED if problem.most_steps == MOST_STEPS else most_steps
 
-    def to_next(at: Node, old: State) -> tuple[State, Node]:
-        credit = ops.where(old.arrived, ops.minimum(old.credit + earned, most_steps), old.credit)
+    usual = float(_USUAL_STEPS * (stops.size + 4) + most_steps - problem.most_steps)
+    allowed = ops.cast(ALLOWED_EFFORT * usual, int)
+
+    def to_next(at: Node, both: tuple[State, Node]) -> tuple[tuple[State, Node], Node]:
+        old, taken = both
+        credit = ops.where(old.arrived, ops.minimum(old.credit + earned, most_steps), 0)
+        credit = ops.minimum(credit, allowed - taken)
         leg = Leg(starts[at], stops[at], relative, atol, problem.max_step, inputs)
         new = advance(old._replace(t=leg.start, credit=credit, arrived=constant(False)), leg)
-        return new._replace(t=old.t), ops.where(new.arrived, new.y, np.nan)
+        return (new._replace(t=old.t), taken + (credit - new.credit)), ops.where(new.arrived, new.y, np.nan)
 
     # With no step to try, a solve that cannot begin fails at once.
-    can_begin = arrays.all_true(ops.isfinite(arrays.flatten([span, initial])))
-    can_begin &= ~arrays.any_true(
-        ops.isnan(substitute([problem.slope], {problem.t: start, problem.y: initial})[0])
-    )
-    first = ops.where(
-        can_begin, ops.minimum(ops.where(span > 0, _FIRST_STEP * span, 1), problem.max_step), 0.0
-    )
-    state = State(constant(0.0), initial, ops.held(first), constant(most_steps), constant(0), constant(True))
-    last, rows = loops.scan(to_next, state, stops.size)
-    exhausted = ops.apply("held", ~last.arrived & (last.h > 0), detail=EXHAUSTED)
-    failed = ops.apply("held", ops.maximum(exhausted, ~last.arrived), detail=FAILED) > 0
-    rows = rows[places]
-    return Solution(ops.where(failed & ops.isnan(rows), np.nan, rows), failed)
+    (slope,) = substitute([problem.slope], {problem.t: start, problem.y: initial})
+    can_begin = arrays.all_true(ops.isfinite(initial)) & ops.isfinite(span) & ~arrays.any_true(ops.isnan(slope))
+    first = ops.held(ops.minimum(ops.where(span > 0, _FIRST_STEP * span, 1), problem.max_step))
+    first = ops.where(can_begin, first, 0.0)
+    state = State(constant(0.0), initial, first, constant(most_steps), constant(0), constant(True))
+    (last, taken), rows = loops.scan(to_next, (state, constant(0)), stops.size)
+    effort = ops.apply("held", ops.where(~last.arrived & (last.h > 0), np.inf, taken / usual), detail=EFFORT)
+    failed = ops.apply("held", ops.equal(effort, np.inf) | ~(last.h > 0), detail=FAILED) > 0
+    # Whatever uses the rows then uses the marks too.
+    return Solution(ops.where(failed & ops.isnan(rows[places]), np.nan, rows[places]), failed)
+
+
+def roughened(root: Node) -> Node:
+    """With looser solves. That will do for a gradient that only guides proposals, which the true value then judges."""
+    return substitute([root], {TOLERANCE_FACTOR: constant(_ROUGH_FACTOR)})[0]
 
 
 def _system(problem: Problem) -> tuple[System, tuple[Node, ...]]:

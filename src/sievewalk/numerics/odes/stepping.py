@@ -136,10 +136,10 @@ class _Stepper:
             can = ~state.arrived & (state.h > 0) & (state.credit > 0)
             return can if is_stiff else can & (state.stiffness < _SIGNS_OF_STIFFNESS)
 
-        def step(_: Node, old: State) -> State:
-            return self._try(old, leg, is_stiff=is_stiff)
-
-        return loops.repeat_while(proceed, step, state, most_steps, turns)
+        step: Advance = functools.partial(self._try, is_stiff=is_stiff)
+        if is_stiff:  # it is long, and the loop for its derivative would have another copy
+            step = calls.subroutine(step, state, leg)
+        return loops.repeat_while(proceed, lambda _, old: step(old, leg), state, most_steps, turns)
 
 
 @functools.lru_cache(maxsize=16)
