@@ -200,7 +200,8 @@ class Kernel:
         given = dict(zip(self.variables.values(), point, strict=True))
         if not value > _LOG_OF_UNDERFLOW and evaluate([tally([self.plain], FAILED)[1]], given)[0]:
             return value  # SciPy's solver may hang here
-        expected, allowed = np.nan, _SOLVED_TOLERANCE + _SOLVED_RELATIVE_TOLERANCE * abs(np.nan_to_num(value, posinf=0, neginf=0))
+        size = abs(value) if np.isfinite(value) else 0
+        expected, allowed = np.nan, _SOLVED_TOLERANCE + _SOLVED_RELATIVE_TOLERANCE * size
         with contextlib.suppress(StalledSolverError), watched_solvers(tightening=1):
             expected = self.caller.at(*point)
         if _differ(value, expected, allowed):

@@ -12,7 +12,7 @@ from sievewalk.graph.random import Stream
 from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import evaluate
 from sievewalk.native.program import Program
-from sievewalk.numerics.odes.solving import ALLOWED_EFFORT, EFFORT
+from sievewalk.numerics.odes.solving import ALLOWED_EFFORT, COUNTED_EFFORT, EFFORT
 from sievewalk.runtime.limits import require_scratch
 from sievewalk.runtime.monitor import Monitor
 from sievewalk.runtime.workers import Workers
@@ -43,6 +43,12 @@ class Evaluator:
             self._program = self._values_alone = self.compile(outputs)
         require_scratch(self._program, workers.lanes * workers.threads, workers.threads)
 
+    @property
+    def work(self) -> float:
+        """Of one value. A graph's count takes a solve to be short, so that is scaled by what solves have taken."""
+        effort = self._best[1] if self._best[1] < np.inf else 0
+        return self.target.work * max(1, effort / COUNTED_EFFORT)
+
     def compile(self, outputs: list[Node], *others: Node) -> Program:
         """For rows of all the free coordinates, followed by a number for each of the `others`."""
         target, flat = self.target, variable((self.target.size + len(others),), float, "flat")
@@ -51,7 +57,7 @@ class Evaluator:
 
     def run(self, program: Program, points: Array) -> list[Array]:
         """On all threads, in batches that are small enough for the cache and for an interrupt to be answered."""
-        work, workers = self.target.work + 1, self.workers
+        work, workers = self.work + 1, self.workers
         most = min(4e8 / work, 2**18 / self.target.size)
         step = workers.lanes * workers.threads * (1 + int(most) // (workers.lanes * workers.threads))
         results = [[np.zeros((0, *each.shape)) for each in program.outputs]]

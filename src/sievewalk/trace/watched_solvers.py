@@ -15,10 +15,11 @@ import numpy as np
 _MOST_SLOPES = 100_000  # in one solve, which is about a second
 # The relative tolerance, and the fewest steps, of each degree of tightening. The last cannot miss a short pulse.
 _TIGHTENINGS = {1: (1e-10, 1), 2: (1e-12, 2000)}
+_STALLED = "SciPy could not solve an ODE accurately; if it uses no parameter, solve it outside the kernel"
 
 
 class StalledSolverError(ArithmeticError):
-    """SciPy's solver was taking too many steps."""
+    """SciPy's solver was taking too many steps, or could not reach a tighter tolerance."""
 
 
 @contextmanager
@@ -35,17 +36,26 @@ def watched_solvers(tightening: int = 0) -> Iterator[None]:
 
         def call(*args: Any) -> Any:
             if stalled or next(allowed, None) is None:
-                stalled.append(StalledSolverError())
+                stalled.append(StalledSolverError(_STALLED))
                 raise stalled[0]
             return slope(*args)
 
         return call
 
-    def on_call(frame: FrameType, event: str, argument: Any) -> None:
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
         if name := codes.get(frame.f_code):
             frame.f_locals[name] = counted(frame.f_locals[name])
             if tightening:
                 (_tighten_solve_ivp if name == "fun" else _tighten_odeint)(frame.f_locals, tightening)
+                frame.f_trace_lines = False
+                return on_return
+        return None
+
+    def on_return(frame: FrameType, event: str, result: Any) -> Any:
+        # odeint tells of failure only in a warning.
+        if event == "return" and (not getattr(result, "success", True) or "warning_msg" in frame.f_locals):
+            stalled.append(StalledSolverError(_STALLED))
+        return on_return
 
     earlier = sys.gettrace()
     sys.settrace(on_call)
@@ -53,8 +63,8 @@ def watched_solvers(tightening: int = 0) -> Iterator[None]:
         yield
     finally:
         sys.settrace(earlier)
-    if stalled:
-        raise stalled[0]
+        if stalled and isinstance(sys.exception(), Exception | None):
+            raise stalled[0]
 
 
 def _tightened(
@@ -83,4 +93,4 @@ def _tighten_odeint(given: MutableMapping[str, Any], tightening: int) -> None:
     rtol, atol = (1.49012e-8 if given[name] is None else given[name] for name in ("rtol", "atol"))
     tighter = _tightened(rtol, atol, given["hmax"] or np.inf, float(np.ptp(given["t"])), tightening)
     given["rtol"], given["atol"], given["hmax"] = *tighter[:2], tighter[2] if tighter[2] < np.inf else 0.0
-    given["mxstep"] = _MOST_SLOPES
+    given["mxstep"], given["printmessg"] = _MOST_SLOPES, False

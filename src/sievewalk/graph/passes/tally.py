@@ -30,7 +30,10 @@ def tally(roots: Sequence[Node], mark: str, kind: str = "add") -> tuple[list[Nod
             results, each_turn = tally(body.results, mark, kind)
             if not each_turn.is_constant:
                 so_far = variable()
-                updates, outputs = (*results[:count], ops.apply(kind, so_far, each_turn)), tuple(results[count:])
+                updates, outputs = (
+                    (*results[:count], ops.apply(kind, so_far, each_turn)),
+                    tuple(results[count:]),
+                )
                 body = replace(body, carried=(*body.carried, so_far), updates=updates, outputs=outputs)
                 args.insert(count + 1, constant(0.0))
                 new[node] = intern("loop", tuple(args), (), bool, body.renamed(numbered=True))

@@ -77,7 +77,9 @@ def _inverses(size: int, order: int) -> Callable[[Node], Node]:
     """From a matrix to the inverse of I - matrix / count, for each count of substeps."""
 
     def stack(matrix: Node) -> Node:
-        return loops.scan(lambda at, _: (None, linear_algebra.inv(np.eye(size) - matrix / (at + 1))), None, order)[1]
+        return loops.scan(
+            lambda at, _: (None, linear_algebra.inv(np.eye(size) - matrix / (at + 1))), None, order
+        )[1]
 
     return calls.subroutine(stack, variable((size, size)))
 

@@ -1,11 +1,13 @@
 """The solution of an initial value problem at given times."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.graph import Array, Node, arrays, constant, loops, ops, variable
+from sievewalk.graph import Array, Node, arrays, calls, constant, loops, ops, variable
 from sievewalk.graph.node import ancestry, broadcast, dependents, intern
 from sievewalk.graph.passes.stability import stabilise
 from sievewalk.graph.rewrite import substitute
@@ -28,6 +30,7 @@ TOLERANCE_FACTOR = intern("held", (constant(1.0),), (), float, "tolerance")
 ALLOWED_EFFORT = intern("held", (constant(np.inf),), (), float, "allowed effort")
 # Marks for `tally`. Effort is a solve's steps over the usual number, and is infinite if it ran out of them.
 FAILED, EFFORT = "failed solve", "effort of a solve"
+COUNTED_EFFORT = 0.125  # about what the count of a graph's work allows for
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,12 @@ class Problem:
     rtol: float
     atol: Array
     max_step: Node
-    most_steps: int = MOST_STEPS
+    more_steps: int = 0  # for each leg, beyond the usual limit
+
+
+class _Limits(NamedTuple):
+    most: int
+    earned: int
 
 
 class Solution(NamedTuple):
@@ -54,37 +62,49 @@ def solve(problem: Problem, start: Node, initial: Node, times: Node) -> Solution
     stops, places = merged(
         start, times, switching_times(problem.slope, problem.t, problem.y, (start, times[-1]))
     )
-    starts, span = arrays.flatten([start, stops[:-1]]), abs(times[-1] - start)
-    rtol = float(np.clip(problem.rtol, _TIGHTEST_RTOL, LOOSEST_RTOL))
-    relative, most_steps = ops.clip(rtol * TOLERANCE_FACTOR, _TIGHTEST_RTOL, _ROUGHEST_RTOL), problem.most_steps
-    atol = broadcast(problem.atol / max(problem.rtol, rtol) * relative, initial.shape)
-    if (forced := arrays.reduce("maximum", abs(stops - starts)) / problem.max_step).is_constant:
-        most_steps += int(forced.value) // STEPS_EARNED * STEPS_EARNED
-    advance = advance_of(system, 5 if rtol > LOOSEST_RTOL / 10 else 7, most_steps)
-    earned = STEPS_EARNED if problem.most_steps == MOST_STEPS else most_steps
-
-    usual = float(_USUAL_STEPS * (stops.size + 4) + most_steps - problem.most_steps)
-    allowed = ops.cast(ALLOWED_EFFORT * usual, int)
-
-    def to_next(at: Node, both: tuple[State, Node]) -> tuple[tuple[State, Node], Node]:
-        old, taken = both
-        credit = ops.where(old.arrived, ops.minimum(old.credit + earned, most_steps), 0)
-        credit = ops.minimum(credit, allowed - taken)
-        leg = Leg(starts[at], stops[at], relative, atol, problem.max_step, inputs)
-        new = advance(old._replace(t=leg.start, credit=credit, arrived=constant(False)), leg)
-        return (new._replace(t=old.t), taken + (credit - new.credit)), ops.where(new.arrived, new.y, np.nan)
-
-    # With no step to try, a solve that cannot begin fails at once.
-    (slope,) = substitute([problem.slope], {problem.t: start, problem.y: initial})
-    can_begin = arrays.all_true(ops.isfinite(initial)) & ops.isfinite(span) & ~arrays.any_true(ops.isnan(slope))
-    first = ops.held(ops.minimum(ops.where(span > 0, _FIRST_STEP * span, 1), problem.max_step))
-    first = ops.where(can_begin, first, 0.0)
-    state = State(constant(0.0), initial, first, constant(most_steps), constant(0), constant(True))
-    (last, taken), rows = loops.scan(to_next, (state, constant(0)), stops.size)
-    effort = ops.apply("held", ops.where(~last.arrived & (last.h > 0), np.inf, taken / usual), detail=EFFORT)
-    failed = ops.apply("held", ops.equal(effort, np.inf) | ~(last.h > 0), detail=FAILED) > 0
+    ends, asked = arrays.flatten([start, stops]), float(np.clip(problem.rtol, _TIGHTEST_RTOL, LOOSEST_RTOL))
+    rtol = ops.clip(asked * TOLERANCE_FACTOR, _TIGHTEST_RTOL, _ROUGHEST_RTOL)
+    atol = broadcast(problem.atol / max(problem.rtol, asked) * rtol, initial.shape)
+    shortest = abs(ends[1:] - ends[:-1]) / problem.max_step  # the steps of each leg, if max_step decides them
+    forced = shortest.value if shortest.is_constant else np.zeros(1)
+    extra = int(forced.max()) // STEPS_EARNED * STEPS_EARNED
+    limits = _Limits(MOST_STEPS + problem.more_steps + extra, STEPS_EARNED + problem.more_steps + extra)
+    usual = _USUAL_STEPS * (stops.size + 4.0) + forced.sum()
+    through_legs = _solver(system, 5 if asked > LOOSEST_RTOL / 10 else 7, limits, stops.size)
+    leg = Leg(start, times[-1], rtol, atol, problem.max_step, inputs)
+    rows, taken, arrived, is_lost = through_legs(initial, ends, leg, ops.cast(ALLOWED_EFFORT * usual, int))
+    effort = ops.apply("held", ops.where(arrived | is_lost, taken / usual, np.inf), detail=EFFORT)
+    failed = ops.apply("held", ops.equal(effort, np.inf) | is_lost, detail=FAILED) > 0
     # Whatever uses the rows then uses the marks too.
     return Solution(ops.where(failed & ops.isnan(rows[places]), np.nan, rows[places]), failed)
+
+
+@functools.lru_cache(maxsize=64)
+def _solver(system: System, order: int, limits: _Limits, count: int) -> Callable[..., tuple[Node, ...]]:
+    """A subroutine for so many legs. It gives the rows, the steps taken, and whether it arrived or was lost."""
+    advance = advance_of(system, order, limits.most)
+
+    def through_legs(initial: Node, ends: Node, whole: Leg, allowed: Node) -> tuple[Node, ...]:
+        def to_next(at: Node, both: tuple[State, Node]) -> tuple[tuple[State, Node], Node]:
+            (old, taken), leg = both, whole._replace(start=ends[at], end=ends[at + 1])
+            credit = ops.where(old.arrived, ops.minimum(old.credit + limits.earned, limits.most), 0)
+            credit = ops.minimum(credit, allowed - taken)
+            new = advance(old._replace(t=leg.start, credit=credit, arrived=constant(False)), leg)
+            return (new._replace(t=old.t), taken + credit - new.credit), ops.where(new.arrived, new.y, np.nan)
+
+        # With no step to try, a solve that cannot begin fails at once.
+        span, names = abs(whole.end - whole.start), (system.t, system.y, *system.inputs)
+        (slope,) = substitute(
+            [system.slope], dict(zip(names, (whole.start, initial, *whole.inputs), strict=True))
+        )
+        can_begin = arrays.all_true(ops.isfinite(initial) & ~ops.isnan(slope)) & ops.isfinite(span)
+        first = ops.minimum(ops.where(span > 0, _FIRST_STEP * span, 1), whole.max_step)
+        first = ops.held(ops.where(can_begin, first, 0.0))
+        state = State(constant(0.0), initial, first, constant(limits.most), constant(0), constant(True))
+        (last, taken), rows = loops.scan(to_next, (state, constant(0)), count)
+        return rows, taken, last.arrived, ~last.arrived & ~(last.h > 0)
+
+    return calls.subroutine(through_legs, system.y, variable((count + 1,)), system.example_leg, constant(0))
 
 
 def roughened(root: Node) -> Node:

@@ -18,8 +18,10 @@ from sievewalk.graph.rewrite import substitute
 from sievewalk.numerics.odes.methods import Step, explicit_step, largest, stiff_step
 from sievewalk.numerics.odes.switches import decisions
 
-_SAFETY, _LEAST_FACTOR, _MOST_FACTOR, _STRETCH = 0.9, 0.1, 10.0, 1.05
-_ROUNDING, _TINY = 2e-15, 1e-300
+_SAFETY, _LEAST_FACTOR, _MOST_FACTOR, _STRETCH = 0.85, 0.1, 10.0, 1.05
+_ROUNDING, _TINY, _HUGE = 2e-15, 1e-300, 1e300
+# The shortest step may err by so many tolerances, as ours can be so much tighter than the user's. It crosses a jump.
+_LAST_RESORT = 1000.0
 # An accurate explicit step is shorter than 1 / rate. One that is longer is held back by stability, which ends at 3.3.
 _STIFF_STEP, _STABLE_STEP, _SIGNS_OF_STIFFNESS = 1.0, 3.3, 6
 _LARGEST_INLINED = 60  # nodes of a slope
@@ -33,6 +35,11 @@ class System:
     t: Node
     y: Node
     inputs: tuple[Node, ...]
+
+    @property
+    def example_leg(self) -> Leg:
+        """With the shapes that a leg has."""
+        return Leg(self.t, self.t, self.t, self.y, self.t, self.inputs)
 
 
 class State(NamedTuple):
@@ -56,6 +63,17 @@ class Leg(NamedTuple):
 
 
 type Advance = Callable[[State, Leg], State]
+
+
+def _factor(error: Node, order: int) -> Node:
+    """On the length of a step: about error ** (-1 / order).
+
+    The next step waits for it, so it is taken from the float's bits, which are nearly a logarithm.
+    """
+    bits, one = ops.float_bits(ops.where(error < _HUGE, error, _HUGE)), ops.float_bits(1.0)
+    shifts = (3, 4) if order == 5 else (3, 6)  # 1/8 + 1/16 for 1/5, and 1/8 + 1/64 for 1/7
+    power = sum(((one >> each) - (bits >> each) for each in shifts), one)
+    return ops.clip(_SAFETY * ops.bits_float(power), _LEAST_FACTOR, _MOST_FACTOR)
 
 
 class _Stepper:
@@ -97,14 +115,13 @@ class _Stepper:
             step = explicit_step(slope, state.t, state.y, h, scales)
         # Adding 0 * y makes the error NaN if y has overflowed.
         error = largest((step.error + 0 * step.y) / ops.maximum(scales, leg.atol + leg.rtol * abs(step.y)))
-        accepted = error <= 1
-        factor = _SAFETY * ops.exp(ops.log(error + _TINY) * (-1 / (self.order if is_stiff else 5)))
-        following = abs(h) * ops.where(
-            factor > _LEAST_FACTOR, ops.minimum(factor, _MOST_FACTOR), _LEAST_FACTOR
-        )
+        shortest = _ROUNDING * abs(state.t) + _TINY
+        is_shortest = state.h <= 2 * shortest
+        accepted = error <= ops.where(is_shortest, _LAST_RESORT, 1.0)
+        factor = _factor(error, self.order if is_stiff else 5)
+        following = ops.maximum(abs(h) * factor, shortest)
         arrived = accepted & is_last
         following = ops.minimum(ops.where(arrived, ops.maximum(following, state.h), following), leg.max_step)
-        is_lost = ~accepted & ~(following > _ROUNDING * abs(state.t) + _TINY)
         if is_stiff:
             stiffness = ops.where(arrived & ~(following * step.rate > _STABLE_STEP), 0, state.stiffness)
         else:
@@ -113,7 +130,7 @@ class _Stepper:
         return State(
             ops.where(accepted, ops.where(is_last, leg.end, state.t + h), state.t),
             ops.where(accepted, step.y, state.y),
-            ops.held(ops.where(is_lost, 0.0, following)),
+            ops.held(ops.where(is_shortest & ~accepted, 0.0, following)),
             state.credit - 1,
             stiffness,
             arrived,
@@ -148,7 +165,7 @@ def advance_of(system: System, order: int, most_steps: int) -> Advance:
     stepper, real, whole = _Stepper(system, order), constant(0.0), constant(0)
     examples = (
         State(real, system.y, real, whole, whole, constant(np.False_)),
-        Leg(real, real, real, system.y, real, system.inputs),
+        system.example_leg,
     )
     explicit, stiff = (
         calls.subroutine(

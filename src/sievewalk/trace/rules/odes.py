@@ -8,7 +8,7 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, ops, variable
 from sievewalk.graph.node import ancestry, broadcast
-from sievewalk.numerics.odes.solving import MOST_STEPS, Problem, solve
+from sievewalk.numerics.odes.solving import MOST_STEPS, STEPS_EARNED, Problem, solve
 from sievewalk.trace import dispatch
 from sievewalk.trace.paths import explore
 from sievewalk.trace.recording import definition
@@ -89,7 +89,9 @@ def _problem(
     longest = ops.cast(node_of(max_step), float)
     if (absolute < 0).any() or (longest <= 0).is_filled_with(True):
         raise ValueError("The tolerances and the longest step of an ODE must be positive.")
-    return Problem(*recorded, relative, absolute, longest, int(np.clip(steps, MOST_STEPS, 10 * MOST_STEPS)))
+    return Problem(
+        *recorded, relative, absolute, longest, int(np.clip(steps - STEPS_EARNED, 0, 5 * MOST_STEPS))
+    )
 
 
 @rule("scipy.integrate.odeint", always=True)
