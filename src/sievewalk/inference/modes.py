@@ -45,12 +45,15 @@ class Climber:
         blocks = partition(target, target.integers, jointly=False) if len(target.integers) else []
         moves = [Move(sampler := Enumeration(block, greedy=True), sampler.ranges) for block in blocks]
         self.integer_ascent = Stepper(target, moves, evaluator.workers) if moves else None
-        # A gradient takes about three evaluations. NumPy's part of an iteration is counted too.
-        evaluations = 3 if evaluator.has_gradient else 1 + target.size
-        self.work = 32 * (target.work * evaluations + 2500 * (8 + target.size)) + 4 * sum(
-            move.work for move in moves
-        )
+        self._integer_work = 4 * sum(move.work for move in moves)
         self.can_climb = evaluator.has_gradient or target.size <= FEW_COORDINATES
+
+    @property
+    def work(self) -> float:
+        """Of a climb. A gradient takes about three evaluations. NumPy's part of an iteration is counted too."""
+        evaluator, size = self.evaluator, self.evaluator.target.size
+        evaluations = 3 if evaluator.has_gradient else 1 + size
+        return 32 * (evaluator.work * evaluations + 2500 * (8 + size)) + self._integer_work
 
     def best_integers(self, points: Array) -> Array:
         if self.integer_ascent is None:

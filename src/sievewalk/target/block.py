@@ -12,6 +12,7 @@ from sievewalk.graph.passes.dependence import NONE
 from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
+from sievewalk.numerics.odes.solving import roughened
 from sievewalk.supports import Box, Interval
 from sievewalk.target.target import Factor, Position, Target, combine, smooth_part
 
@@ -172,7 +173,7 @@ class Block:
         """A variable for the block's values, and the gradient in it."""
         values = variable(self.shape)
         (density,) = self.target.at([self.smooth_density], self.write(self.target.free, values))
-        return values, gradient(density, [values])[0]
+        return values, gradient(roughened(density), [values])[0]
 
     def gradient(self, position: Position, values: Node) -> Node:
         """Of the log density, constraints aside, if the block had these values. Raises NotDifferentiableError."""
