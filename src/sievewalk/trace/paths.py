@@ -1,16 +1,19 @@
-"""Runs a function once for each way through its branches, and merges the results with `where`."""
+"""Runs a function once for each way through its branches, and merges the results."""
 
 import dis
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from sievewalk.graph import Node, constant, ops
+from sievewalk.graph import Node, constant
+from sievewalk.trace.looping.closing import close
+from sievewalk.trace.looping.plans import Abandoned, Mode, Revised
+from sievewalk.trace.outcomes import Branch, Outcome, Tree, finished, merged, spoiled
 from sievewalk.trace.session import (
     MOST_PATHS,
     MOST_VALUES,
+    TOO_MANY_OPERATIONS,
     TOO_MANY_PATHS,
     Namespace,
     Path,
@@ -21,37 +24,83 @@ from sievewalk.trace.session import (
     refuse,
 )
 
-_TRUE, _FALSE = constant(True), constant(False)
-
-
-@dataclass
-class Outcome:
-    """What a function gives on some paths. `values` is None if on all of them it fails or gives -inf."""
-
-    values: list[Node] | None
-    excluded: Node = _FALSE  # where its one value is -inf
-    failed: Node = _FALSE  # where it raises an exception of its own
-    failure: UntraceableError | None = None
+_TRUE = constant(True)
 
 
 def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_density: bool) -> list[Node]:
-    """The merged results of `run`. Where a density fails by the user's own wish, it is +inf."""
+    """The merged results of `run`. Where a density fails by the user's own wish, or never ends, it is +inf."""
+    operations, earlier, first_failure = session.operations, session.failure, None
+    while True:
+        paths: list[Path] = []
+        session.operations, session.failure = operations, earlier
+        try:
+            outcome = merged(_all_paths(run, session, where, paths, is_density=is_density), where)
+            break
+        except Revised:
+            continue
+        except UntraceableError as error:
+            is_too_large = str(error).endswith((TOO_MANY_PATHS, TOO_MANY_OPERATIONS))
+            if is_too_large and _roll_more(paths[-1]):
+                continue
+            if not error.repeatable or earlier or not _unroll_one(paths[-1]):
+                # Why a loop could not be rolled says more than that it could not be unrolled.
+                raise (first_failure if is_too_large and first_failure else error) from error.__cause__
+            first_failure = first_failure or error
+    values = finished(outcome)
+    for endless in outcome.endless.values():
+        values = [spoiled(each, endless, np.inf if is_density else np.nan) for each in values]
+    session.endless = outcome.endless
+    return values
+
+
+def _roll_more(path: Path) -> bool:
+    plans = [plan for plan in path.plans if plan.mode in (Mode.UNDECIDED, Mode.DECLINED)]
+    for plan in plans:
+        plan.mode = Mode.FORCED
+    return bool(plans)
+
+
+def _unroll_one(path: Path) -> bool:
+    """Give up the rolled loop that most likely caused a failure, if there is one."""
+    turns = sorted(path.turns.values(), key=lambda turn: turn.length is not None and not turn.is_over)
+    plan = path.entering or (turns[-1].plan if turns else None)
+    if plan is None:
+        return False
+    plan.mode, plan.failed_within = Mode.FAILED, {turn.plan for turn in turns} - {plan}
+    for other in path.session.plans.values():
+        if plan in other.failed_within and not other.was_retried:
+            other.mode, other.was_retried = Mode.UNDECIDED, True
+    return True
+
+
+def _all_paths(
+    run: Callable[[], list[Node]], session: Session, where: str, paths: list[Path], *, is_density: bool
+) -> Tree:
     planned: list[bool] = []
-    waiting: list[Outcome] = []  # the True sides of the branches whose False sides are being explored
+    waiting: list[Tree] = []  # the True sides of the branches whose False sides are being explored
     depths: list[int] = []  # of the paths that gave a value
+    exploration = object()
     for _ in range(MOST_PATHS):
-        path = Path(session, planned)
+        path = Path(session, planned, exploration)
+        paths[:] = [path]
         outcome = follow(run, path, where, is_density=is_density)
         if outcome.values is not None:
-            depths.append(len(path.decided))
+            depths += [len(path.decided)] * (outcome.back_to is None)
         if len(depths) > MOST_VALUES or _doubles_in_a_loop(depths, path):
             break
+        tree: Tree = outcome
         decisions = list(path.decided.items())
         while decisions and not decisions[-1][1]:
-            outcome = _merge(decisions.pop()[0], waiting.pop(), outcome, where)
+            condition = decisions.pop()[0]
+            if turn := path.turns.get(condition):
+                path.entering = turn.plan
+                tree = close(turn, tree, None) if turn.length is None else close(turn, waiting.pop(), tree)
+                path.entering = None
+            else:
+                tree = Branch(condition, waiting.pop(), tree)
         if not decisions:
-            return _finish(outcome)
-        waiting.append(outcome)
+            return tree
+        waiting.append(tree)
         planned = [way for _, way in decisions[:-1]] + [False]
     return refuse(TOO_MANY_PATHS, where=path.lines[-1])
 
@@ -67,7 +116,11 @@ def follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density:
     try:
         with np.errstate(all="ignore"):
             values = run()
+    except Abandoned:
+        return _abandoned(path)
     except Exception as error:
+        if path.ended or path.is_revised:
+            return _abandoned(path)
         if path.session.failure is not None:
             raise path.session.failure from None
         line, deliberate = _origin(error)
@@ -80,11 +133,23 @@ def follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density:
         raise failure from error
     finally:
         current_path.reset(token)
+    if path.ended or path.is_revised:
+        return _abandoned(path)
     if path.session.failure is not None:
         raise path.session.failure
+    if path.doubt:
+        refuse(path.doubt, where=where)
     if is_density and len(values) == 1 and not values[0].shape and values[0].is_filled_with(-np.inf):
         return Outcome(None, excluded=_TRUE)
     return Outcome(values)
+
+
+def _abandoned(path: Path) -> Outcome:
+    if path.session.failure is not None:
+        raise path.session.failure
+    if path.ended is None:
+        raise Revised
+    return Outcome(path.ended[1], back_to=path.ended[0])
 
 
 class NoResult(Exception):
@@ -101,66 +166,3 @@ def _origin(error: Exception) -> tuple[str | None, bool]:
             deliberate = code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
         entry = entry.tb_next
     return line, deliberate
-
-
-def _merge(condition: Node, chosen: Outcome, other: Outcome, where: str) -> Outcome:
-    if chosen.values is None or other.values is None:
-        values = other.values if chosen.values is None else chosen.values
-    elif [each.shape for each in chosen.values] != [each.shape for each in other.values]:
-        refuse("the result has different shapes in different branches", where=where)
-    else:
-        values = [_choose(condition, *pair) for pair in zip(chosen.values, other.values, strict=True)]
-    excluded = _choose_truth(condition, chosen.excluded, other.excluded)
-    failed = _choose_truth(condition, chosen.failed, other.failed)
-    return Outcome(values, excluded, failed, chosen.failure or other.failure)
-
-
-def _choose_truth(condition: Node, chosen: Node, otherwise: Node) -> Node:
-    if chosen is otherwise:
-        return chosen
-    if chosen is _TRUE or otherwise is _TRUE:
-        return condition | otherwise if chosen is _TRUE else ~condition | chosen
-    return (condition & chosen) | (~condition & otherwise)
-
-
-def _choose(condition: Node, chosen: Node, otherwise: Node) -> Node:
-    """`where`, with the terms that both sides add kept outside it, so that they stay terms of the kernel."""
-    shared: list[tuple[str, Node]] = []
-    while chosen is not otherwise and (parts := _common_term(chosen, otherwise)):
-        op, term, chosen, otherwise = parts
-        shared.append((op, term))
-    merged = ops.where(condition, chosen, otherwise)
-    for op, term in reversed(shared):
-        merged = ops.apply(op, merged, term)
-    return merged
-
-
-def _common_term(first: Node, second: Node) -> tuple[str, Node, Node, Node] | None:
-    if first.dtype is not float or second.dtype is not float or first.shape:
-        return None
-    for one in _readings(first):
-        for other in _readings(second):
-            if one[0] == other[0] and one[1] is other[1] and not one[1].is_constant:
-                return one[0], one[1], one[2], other[2]
-    return None
-
-
-def _readings(node: Node) -> list[tuple[str, Node, Node]]:
-    """The ways to read a node as `op(rest, term)`, each as (op, term, rest)."""
-    readings = [("add", node, constant(0.0))]
-    if node.op in ("add", "subtract"):
-        readings.append((node.op, node.args[1], node.args[0]))
-    if node.op == "add":
-        readings.append((node.op, node.args[0], node.args[1]))
-    return readings
-
-
-def _finish(outcome: Outcome) -> list[Node]:
-    if outcome.values is None and outcome.failure is not None:
-        raise outcome.failure
-    values = outcome.values if outcome.values is not None else [constant(-np.inf)]
-    if outcome.excluded is _FALSE and outcome.failed is _FALSE:
-        return values
-    if len(values) != 1 or values[0].shape:
-        raise outcome.failure or UntraceableError("the result has different shapes in different branches")
-    return [ops.where(outcome.failed, np.inf, ops.where(outcome.excluded, -np.inf, values[0]))]

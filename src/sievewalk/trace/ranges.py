@@ -8,7 +8,7 @@ from sievewalk.graph import Array, Node, arrays, constant, ops
 from sievewalk.graph.intervals import ARITHMETIC, Bounds
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.rewrite import substitute
-from sievewalk.trace.session import MOST_VALUES, Range, current_path, current_session, decide, raise_where
+from sievewalk.trace.session import MOST_VALUES, Path, Range, current_path, current_session, decide, raise_where
 
 _ANY: Range = (-math.inf, math.inf)
 _MAYBE = np.array(True)  # a range does not rule out NaN
@@ -46,6 +46,8 @@ def enumerated(root: Node) -> Array | None:
 
     path = current_path.get()
     unknown = [node for node in ancestry([root], is_choice) if is_choice(node) or node.op == "variable"]
+    if path is not None and path.turns and _changes_by_turn(unknown, path):
+        return None
     spans = [range_of(node) if is_choice(node) else _ANY for node in unknown]
     if path is None or not math.prod(high - low + 1 for low, high in spans) <= MOST_VALUES:
         return None
@@ -54,6 +56,11 @@ def enumerated(root: Node) -> Array | None:
             others = (value for value in range(int(low), int(high)) if decide(ops.equal(node, value)))
             path.pinned[node] = constant(next(others, int(high)))
     return substitute([root], path.pinned)[0].value
+
+
+def _changes_by_turn(nodes: list[Node], path: Path) -> bool:
+    own = {each for turn in path.turns.values() for each in (turn.counter, *turn.initial)}
+    return not own.isdisjoint(ancestry(nodes))
 
 
 def range_of(root: Node) -> Range:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.graph import Node, ops, trees
+from sievewalk.graph import Node, trees
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.random import Stream
+from sievewalk.trace import outcomes
 from sievewalk.trace.paths import NoResult, explore
-from sievewalk.trace.session import NO_FAULT, Session, active_path, place, refuse
+from sievewalk.trace.session import Session, active_path, place, refuse
 from sievewalk.trace.state import refuse_state
 from sievewalk.trace.substitution import Substitution
 from sievewalk.trace.traced import Traced, node_of
@@ -61,7 +62,7 @@ def record_in(
             form, nodes = _taken_apart(result)
         finally:
             state.restore()
-        nodes = [_spoiled_by_fault(each, np.nan if streams else np.inf) for each in nodes]
+        nodes = [outcomes.spoiled(each, active_path().fault, np.nan if streams else np.inf) for each in nodes]
         return nodes + [word for stream in streams for word in stream.words]
 
     try:
@@ -69,10 +70,13 @@ def record_in(
         if state.written:
             again = explore(
                 functools.partial(run, spoiled=True),
-                Session(where, ranges=session.ranges),
+                Session(where, ranges=session.ranges, rolls=session.rolls, plans=session.plans),
                 where,
                 is_density=not streams,
             )
+            if again != nodes and session.plans and session.rolls:  # a loop's graph may hold what it overwrites
+                session.rolls = False
+                return record_in(session, function, args, kwargs, explore)
             if again != nodes:
                 refuse_state(next(iter(state.written.values()))[0], where)
     finally:
@@ -83,14 +87,6 @@ def record_in(
     for stream, words in reversed(streams.items()):
         nodes, stream.words = nodes[: -len(words)], tuple(nodes[-len(words) :])
     return trees.refill(form, nodes)
-
-
-def _spoiled_by_fault(result: Node, number: float) -> Node:
-    """Where NumPy would have raised an IndexError, a value that no sampler passes over in silence."""
-    fault = active_path().fault
-    return (
-        result if fault is NO_FAULT else ops.where(fault, number if result.dtype is float else 2**62, result)
-    )
 
 
 def _taken_apart(result: Any) -> tuple[Any, list[Node]]:

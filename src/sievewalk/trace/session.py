@@ -4,15 +4,20 @@ import dis
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Node, constant, ops
 from sievewalk.graph.rewrite import substitute
+from sievewalk.trace.looping.plans import Abandoned, Plan
+
+if TYPE_CHECKING:
+    from sievewalk.trace.looping.turn import Turn
+    from sievewalk.trace.storage import Store
 
 Range = tuple[float, float]
 NO_FAULT = constant(False)
@@ -22,6 +27,7 @@ MOST_PATHS = 256
 MOST_VALUES = 64  # paths that end in something other than -inf or an exception
 MOST_OPERATIONS = 40_000  # on one path
 MOST_OPERATIONS_IN_ALL = 80_000
+MOST_TURNS = 5_000_000  # of a rolled `for` loop
 TOO_MANY_PATHS = "there are too many ways through the branches on parameters; use np.where on whole arrays"
 TOO_MANY_OPERATIONS = f"a loop unrolls to over {MOST_OPERATIONS:,} operations; use whole arrays or sw.scan"
 
@@ -55,6 +61,10 @@ class Session:
     has_branches: bool = False
     ranges: dict[Node, Range] = field(default_factory=dict)  # bounds on the entries, where they are known
     densities: dict[Node, Density] = field(default_factory=dict)  # by the log density that each gave
+    rolls: bool = True  # whether Python's loops may become loops of the graph
+    plans: dict[Hashable, Plan] = field(default_factory=dict)  # by the loop, and the calls that lead to it
+    rows: dict[Node, tuple[Node, int]] = field(default_factory=dict)  # of the lists that rolled loops made
+    endless: dict[str, Node] = field(default_factory=dict)  # where each loop passes its limit, by a message
     # For telling a slip in broadcasting from a deliberate table of all pairs:
     squares: dict[Node, str] = field(default_factory=dict)  # each square result, with the user's line
     paired: set[int] = field(default_factory=set)  # lengths of the vectors that were given a second axis
@@ -66,12 +76,27 @@ class Path:
 
     session: Session
     planned: list[bool]
+    exploration: object = None  # what the paths that are merged share. Without it no loop is rolled.
     decided: dict[Node, bool] = field(default_factory=dict)
     pinned: dict[Node, Node] = field(default_factory=dict)  # integers that have one value on this path
     operations: int = 0
     lines: list[str] = field(default_factory=list)  # the user's line for each decision
     raised: BaseException | None = None  # on behalf of a library, by `raise_where`
     fault: Node = NO_FAULT  # where an index so far has been out of range
+    # For rolling loops:
+    turns: dict[Node, Turn] = field(default_factory=dict)  # by their markers, which are among the decisions
+    plans: dict[Plan, None] = field(default_factory=dict)  # of all the loops that it has entered
+    visits: dict[tuple[FrameType, int], Any] = field(default_factory=dict)  # to `while` loops
+    building: dict[FrameType, list[Any]] = field(default_factory=dict)  # the lists of comprehensions
+    entering: Plan | None = None  # of the loop that is being opened or closed
+    frozen: set[Store] = field(default_factory=set)  # arrays that have copies where Python has other names
+    doubt: str | None = None  # why a placeholder may have behaved unlike the Python number that it replaces
+    ended: tuple[Node, list[Node]] | None = None  # at the head of this loop, with this state
+    is_revised: bool = False
+
+    @property
+    def branches(self) -> int:
+        return len(self.decided) - len(self.turns)
 
 
 current_path: ContextVar[Path | None] = ContextVar("current_path", default=None)
@@ -84,6 +109,8 @@ def current_session() -> Session:
 
 class Namespace(dict[str, object]):
     """The globals of a clone of a user's function. They also mark a frame as the user's."""
+
+    initial: dict[str, object]  # each as it was first read
 
 
 def user_frames() -> Iterator[FrameType]:
@@ -156,6 +183,8 @@ def decide(condition: Node) -> bool:
     if condition.op == "bitwise_xor" and condition.args[1].is_filled_with(True):
         return not decide(condition.args[0])
     path = active_path()
+    if path.ended or path.is_revised:
+        raise Abandoned
     if path.pinned and (settled := substitute([condition], path.pinned)[0]).is_constant:
         return bool(settled.value)
     if condition not in path.decided:
@@ -163,7 +192,7 @@ def decide(condition: Node) -> bool:
         if taken >= MOST_PATHS:
             refuse(TOO_MANY_PATHS)
         path.lines.append(users_line())
-        path.session.has_branches = True
+        path.session.has_branches |= condition not in path.turns
         path.decided[condition] = path.planned[taken] if taken < len(path.planned) else True
     return path.decided[condition]
 

@@ -38,6 +38,11 @@ class Store:
         return np.asfortranarray(numbers) if self.data is not None and self.data.flags.fnc else numbers
 
     @property
+    def root(self) -> Store:
+        """The store that holds the entries."""
+        return self
+
+    @property
     def is_patched(self) -> bool:
         return self._whole is None and self.data is None
 
@@ -63,7 +68,10 @@ class Store:
     def prepare_to_write(self) -> None:
         if self.locked:
             refuse(self.locked)
-        if self.owner is not None and self.owner is not current_path.get():
+        path = current_path.get()
+        if path is not None and self in path.frozen:
+            refuse("an array that a loop keeps under two names is written to; copy it first")
+        if self.owner is not None and self.owner is not path:
             refuse("the step of a scan writes to an array from outside it; return the value instead")
         self.writes += 1
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from sievewalk.trace.dispatch import ATOMS
 from sievewalk.trace.foreign import Foreign, ForeignDataFrame, package_of, screen, statistics_stand_in
+from sievewalk.trace.looping.hooks import hooked
 from sievewalk.trace.rules.mapping import vectorize
 from sievewalk.trace.rules.python import BUILTINS, example
 from sievewalk.trace.session import Namespace, refuse
@@ -81,11 +82,16 @@ class _Globals(Namespace):
 
 
 class _Module:
+    attributes_read: Namespace | None = None
+
     def __init__(self, real: ModuleType, substitution: Substitution) -> None:
-        vars(self).update(_Module__real=real, _Module__substitution=substitution)
+        read = Namespace()
+        read.initial = read
+        vars(self).update(_Module__real=real, _Module__substitution=substitution, attributes_read=read)
 
     def __getattr__(self, name: str) -> Any:
         found = vars(self)[name] = self.__substitution(getattr(self.__real, name))
+        vars(self)["attributes_read"][name] = found
         return found
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -211,7 +217,7 @@ class Substitution:
         for _, cell in unseen:
             self._remember(cell, CellType())
         cells = tuple(self._clones[id(cell)][1] for cell in old_cells)
-        clone = FunctionType(function.__code__, self._namespaces[key], function.__name__, None, cells)
+        clone = FunctionType(hooked(function.__code__), self._namespaces[key], function.__name__, None, cells)
         self._remember(function, clone)
         for name, cell in unseen:
             if cell != CellType():  # not empty

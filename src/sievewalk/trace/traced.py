@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Array, Node, Shape, arrays, constant
-from sievewalk.graph.node import intern
+from sievewalk.graph.node import ancestry, intern
 from sievewalk.trace import ranges
+from sievewalk.trace.looping.plans import Abandoned, Mode
 from sievewalk.trace.registry import RULES
-from sievewalk.trace.session import count_operation, current_session, decide, guarded, refuse, users_line
+from sievewalk.trace.session import Path, count_operation, current_path, current_session, decide, guarded, refuse, users_line
 from sievewalk.trace.stand_in import BINARY
 from sievewalk.trace.stand_in import StandIn as StandIn
 from sievewalk.trace.storage import Store
+from sievewalk.trace.windows import Window, window
 
 Move = Callable[[Array], Any]
 
@@ -54,6 +57,7 @@ class Traced(StandIn):
         return self.node
 
     def example(self) -> Any:
+        self.doubt("a loop asks for the type of an integer")
         return np.zeros(0, self.dtype) if self.shape else self.dtype.type()
 
     @property
@@ -147,10 +151,34 @@ class Traced(StandIn):
         )
 
     def __getitem__(self, key: Any) -> Any:
-        return RULES["getitem"](self, key)
+        part = self._window(key)
+        if part is None:
+            return RULES["getitem"](self, key)
+        if not part.shape:
+            return wrap(part.whole())
+        view = object.__new__(Traced)
+        view.shape, view._scalar, view._store, view._move = part.shape, None, part, None
+        return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        RULES["setitem"](self, key, value)
+        part = self._window(key)
+        if part is None:
+            RULES["setitem"](self, key, value)
+        else:
+            part.write(None, node_of(value))
+
+    def _window(self, key: Any) -> Window | None:
+        """What the key picks, if it has unknown integers and a loop is being rolled."""
+        path = None if type(key) is int else current_path.get()
+        if path is None or not path.turns or not self.size or not self.shape or is_known(key):
+            return None
+        parts = [_basic(part) for part in (key if isinstance(key, tuple) else [key])]
+        found = None
+        if not any(part is NotImplemented for part in parts):
+            found = window(self._store, [self.locate(each) for each in arrays.coordinates(self._store.shape)], parts)
+        if found is None:
+            _check_selection(key, path)
+        return found
 
     def __getattr__(self, name: str) -> Any:
         return RULES["getattr"](self, name)
@@ -163,8 +191,39 @@ class Traced(StandIn):
     def __round__(self, digits: int | None = None) -> Any:
         return np.rint(self).astype(int) if digits is None else np.round(self, digits)
 
+    def doubt(self, cause: str) -> None:
+        """Note a use in which a NumPy scalar differs from the Python integer that a rolled loop may have had."""
+        path = current_path.get()
+        if path is not None and path.turns and self._scalar is not None and self._scalar.dtype is not float:
+            path.doubt = cause
+
     def __repr__(self) -> str:
+        self.doubt("a loop turns an integer into text")
         return repr(self.real_value()) if self.is_known else f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def _basic(part: Any) -> Any:
+    """A part of a key, with nodes for unknown integers. NotImplemented unless it is one that makes a view."""
+    if isinstance(part, slice):
+        ends = [_basic(each) for each in (part.start, part.stop, part.step)]
+        return NotImplemented if any(each is NotImplemented for each in ends) else slice(*ends)
+    if isinstance(part, Traced) and not part.shape and part.dtype == int:
+        return int(part) if part.is_known else part.node
+    is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
+    return part if is_integer or part is None or part is ... else NotImplemented
+
+
+def _check_selection(key: Any, path: Path) -> None:
+    """Unrolled, `y[group == j]` or `y[:t]` has a known length, and costs no more than that."""
+    for part in key if isinstance(key, tuple) else [key]:
+        ends = [part.start, part.stop] if isinstance(part, slice) else [part] * (getattr(part, "dtype", None) == bool)
+        used = set(ancestry([each.node for each in ends if isinstance(each, Traced)]))
+        for turn in path.turns.values():
+            if turn.counter in used and isinstance(part, slice):
+                refuse("a loop takes a slice whose length changes from turn to turn")
+            if turn.counter in used and turn.plan.mode is not Mode.FORCED:
+                turn.plan.mode, path.is_revised = Mode.DECLINED, True
+                raise Abandoned
 
 
 def _on_floats(op: str, general: Callable[[Any, Any], Any], *, swapped: bool) -> Callable[[Traced, Any], Any]:
@@ -177,6 +236,8 @@ def _on_floats(op: str, general: Callable[[Any, Any], Any], *, swapped: bool) ->
         else:
             right = _number(other) if kind in (float, np.float64, int) and other not in (0, 1) else None
         if left is None or right is None or not left.dtype is right.dtype is float or left.is_constant:
+            if op == "add" and self.dtype == bool and (kind is bool or getattr(other, "dtype", None) == bool):
+                self.doubt("a loop adds two truth values; convert one with int")
             return general(self, other)
         count_operation()
         return Traced(intern(op, (right, left) if swapped else (left, right), (), float))
@@ -220,12 +281,23 @@ def node_of(value: Any) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, list | tuple):
-        return constant(known(list(value))) if is_known(value) else arrays.stack([*map(node_of, value)])
+        return constant(known(list(value))) if is_known(value) else _stacked([*map(node_of, value)])
     if type(value) is not np.ndarray and isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
         refuse(f"a {type(value).__name__} has arithmetic of its own; use a plain array")
     if type(value) is int and abs(value) >= 2**63:
         return constant(float(value))
     return constant(value)
+
+
+def _stacked(nodes: list[Node]) -> Node:
+    """The entries that a rolled loop appended to a list are taken together from where they lie."""
+    rows = current_session().rows
+    if not rows or rows.keys().isdisjoint(nodes):
+        return arrays.stack(nodes)
+    parts = []
+    for source, run in itertools.groupby(nodes, lambda node: rows.get(node, (None,))[0]):
+        parts.append(arrays.stack([*run]) if source is None else source[np.array([rows[each][1] for each in run])])
+    return arrays.concatenate(parts)
 
 
 def wrap(value: Any) -> Any:

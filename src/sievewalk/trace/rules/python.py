@@ -5,6 +5,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sievewalk.graph import Node, arrays, ops
 from sievewalk.trace.dispatch import call
 from sievewalk.trace.registry import RULES, rule
 from sievewalk.trace.selection import Selection
-from sievewalk.trace.session import raise_where
+from sievewalk.trace.session import Path, current_path, raise_where
 from sievewalk.trace.traced import StandIn, Traced, is_known, known, node_of, on_nodes, wrap
 from sievewalk.trace.ufuncs import COMPOSITIONS
 
@@ -80,9 +81,21 @@ def _is_whole_array(values: Any) -> bool:
 
 
 def _sum(values: Iterable[Any], /, start: Any = 0) -> Any:
+    path = current_path.get()
+    if path is not None and isinstance(values, GeneratorType) and values.gi_frame is not None:
+        items = path.building[values.gi_frame] = []  # so that its loop can be rolled, as a comprehension's is
+        for each in values:
+            items.append(each.copy() if isinstance(each, Traced) and each.shape else each)
+        values = items
+    if path is not None and type(values) is list and values and _is_row(values[-1], path):
+        return start + np.sum(wrap(node_of(values)), axis=0)
     if not _is_whole_array(values):
         return sum(values, start)
     return start + (values.total() if isinstance(values, Selection) else np.sum(wrap(node_of(values))))
+
+
+def _is_row(value: Any, path: Path) -> bool:
+    return isinstance(value, Traced) and not value.is_known and value.node in path.session.rows
 
 
 def _logical(real: Callable[..., bool], reduce: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,133 @@
+"""Joins the paths through one turn, and those that follow the loop, by a loop of the graph."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from sievewalk.graph import Node, constant, loops, ops, variable
+from sievewalk.graph.node import ancestry, dependents
+from sievewalk.graph.passes.filling import without_filled_arrays
+from sievewalk.graph.passes.fission import Recurrence, needed, split_loop
+from sievewalk.graph.passes.tabulate import TooManyValuesError
+from sievewalk.graph.passes.work import work
+from sievewalk.graph.rewrite import substitute
+from sievewalk.trace.looping.plans import Mode, Revised
+from sievewalk.trace.looping.turn import Turn
+from sievewalk.trace.outcomes import Branch, Outcome, Tree, merged, nodes_of, pruned, substituted, test_of
+from sievewalk.trace.session import MOST_TURNS, refuse
+
+MOST_WHILE_TURNS, LEAST_WHILE_TURNS = 10_000, 300
+_HISTORY = 2**18  # numbers that a gradient may set aside for the states of a loop of varying length
+_EXPECTED_TURNS = 10
+_MOST_COPIED = 2**20  # entries, over all turns, of arrays that are carried whole although few entries change
+
+
+def close(turn: Turn, body: Tree, after: Tree | None) -> Tree:
+    """`body` has the paths that start a turn, and `after` those on which a `for` loop has run out."""
+
+    def comes_back(outcome: Outcome) -> bool:
+        return outcome.back_to is turn.marker
+
+    goes_on = test_of(body, comes_back)
+    again, exits = pruned(body, comes_back), pruned(body, lambda outcome: not comes_back(outcome))
+    updates = list(turn.initial) if again is None else merged(again, turn.line).values or []
+    loop = Recurrence(turn.counter, turn.length or 0, turn.initial, dict(zip(turn.initial, updates, strict=True)))
+    own = {turn.counter, *turn.initial}
+    ordered = ancestry([goes_on, *updates])
+    _check(turn, ordered, own)
+    counted = dependents(ordered, [turn.counter])
+    reads_rows = any(node.op in ("gather", "scatter_add") and not counted.isdisjoint(node.args[1:]) for node in ordered)
+    used = set(ancestry(nodes_of(exits) + nodes_of(after)))
+    if turn.length is None or (exits is not None and not reads_rows):
+        stopped, last, limit = _until_exit(turn, loop, goes_on, used)
+        if turn.length is None or limit < turn.length:
+            message = f"{turn.line}: the loop has not ended after {limit:,} turns"
+            after = Outcome(None, endless={message: constant(True)})
+    else:
+        stopped, last = _over_rows(turn, loop, goes_on, used, freezes=not own.isdisjoint(ancestry(nodes_of(exits))))
+    assert after is not None
+    _relabel(turn, lambda nodes: substitute(nodes, last), set(last))
+    return substituted(after if exits is None else Branch(stopped, exits, after), last)
+
+
+def _decline(turn: Turn) -> None:
+    if turn.plan.mode is not Mode.FORCED:
+        turn.plan.mode = Mode.DECLINED
+        raise Revised
+
+
+def _check(turn: Turn, ordered: list[Node], own: set[Node]) -> None:
+    inputs = ancestry([*ordered, *turn.initial.values()])
+    if not any(node.op == "variable" and node not in own for node in inputs):
+        _decline(turn)  # its results are data, which NumPy itself can work on
+    growing = dependents(ordered, [each for each in turn.initial if each.dtype is int])
+    for node in ordered:
+        if node.dtype is int and node.op in ("multiply", "left_shift") and not growing.isdisjoint(node.args):
+            _decline(turn)
+        if node.dtype is int and node.op == "add" and growing.issuperset(node.args):
+            _decline(turn)  # Python's integers do not overflow
+
+
+def _until_exit(turn: Turn, loop: Recurrence, goes_on: Node, used: set[Node]) -> tuple[Node, dict[Node, Node], int]:
+    """A loop that ends as soon as all chains have left it. Returns whether a chain did, its state, and the limit."""
+    carried = needed(loop.updates, [goes_on, *used])
+    size = sum(each.size for each in carried)
+    limit = max(min(_HISTORY // max(size, 1), MOST_WHILE_TURNS), LEAST_WHILE_TURNS)
+    limit = min(turn.length or limit, limit)
+    updates = [loop.updates[each] for each in carried]
+    tests_first = turn.length is None and 2 * work([goes_on]) < work([goes_on, *updates])
+
+    def inside(nodes: Sequence[Node], counter: Node, state: Sequence[Node]) -> list[Node]:
+        return substitute(nodes, dict(zip([turn.counter, *carried], [counter, *state], strict=True)))
+
+    def step(counter: Node, old: list[Node]) -> tuple[list[Node], None]:
+        going, *new = inside([goes_on, *updates], counter, old[2:])
+        if tests_first:  # so the turn that would only find that the loop is over need not run
+            return [*inside([goes_on], counter, new), old[1], *new], None
+        kept = [ops.where(going, *pair) for pair in zip([counter + 1, *new], old[1:], strict=True)]
+        return [going, *kept], None
+
+    first = [loop.initial[each] for each in carried]
+    starts = turn.reached & (inside([goes_on], constant(0), first)[0] if tests_first else True)
+    (going, *state), _ = loops.scan_while(step, [starts, constant(0), *first], limit, min(_EXPECTED_TURNS, limit))
+    return ~going, dict(zip([turn.counter, *carried], state, strict=True)), limit
+
+
+def _over_rows(
+    turn: Turn, loop: Recurrence, goes_on: Node, used: set[Node], *, freezes: bool
+) -> tuple[Node, dict[Node, Node]]:
+    """A loop that takes all its turns. If it `freezes`, a chain that has left it keeps the state that it had then."""
+    if loop.length > MOST_TURNS:
+        refuse(f"a loop takes over {MOST_TURNS:,} turns; use whole arrays", where=turn.line)
+    stopped, taken = variable((), bool), variable((), int)
+    updates, initial = dict(loop.updates), loop.initial | {stopped: constant(False), taken: constant(0)}
+    if freezes:
+        updates = {old: ops.where(~stopped & goes_on, new, old) for old, new in (updates | {taken: taken + 1}).items()}
+    updates[stopped] = stopped | ~goes_on
+    wanted = [each for each in updates if each in used or each is stopped or each is taken]
+    updates = {each: updates[each] for each in needed(updates, wanted)}
+    whole = loop._replace(initial=initial, updates=updates)
+    rest, outputs, assemble = without_filled_arrays(whole)
+    for old, new in rest.updates.items():
+        is_filled = any(each.op == "scatter_add" and each.shape == old.shape for each in ancestry([new]))
+        if is_filled and old.size > 64 and old.size * loop.length > _MOST_COPIED:
+            _decline(turn)
+    split = split_loop(rest, outputs, [each for each in wanted if each in rest.updates])
+    if split.is_only_repeated and any(
+        node.op == "variable" and node.size >= loop.length and node not in initial
+        for node in ancestry(updates.values())
+    ):
+        _decline(turn)  # each turn may have parameters of its own, which a loop of the graph would hide
+    _relabel(turn, split.tabulated, split.tabled)
+    last = split.last | assemble(split.stacks)
+    return last[stopped], last | ({turn.counter: last[taken]} if freezes else {})
+
+
+def _relabel(turn: Turn, change: Callable[[list[Node]], list[Node]], replaced: set[Node]) -> None:
+    """Carry the names of densities over to the nodes that replace them."""
+    densities = turn.path.session.densities
+    ordered = ancestry(densities)
+    changing = dependents(ordered, replaced) - dependents(ordered, {turn.counter, *turn.initial} - replaced)
+    for node in [each for each in densities if each in changing]:
+        with contextlib.suppress(TooManyValuesError):
+            new, variate = change([node, densities[node].variate])
+            densities[new] = densities[node]._replace(variate=variate)
