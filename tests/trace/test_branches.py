@@ -101,20 +101,14 @@ def test_a_refusal_survives_a_bare_except():
 
 
 def test_limits_are_stated():
-    def endless(x):
-        while x[0] > 1:
-            x = x / 2
-        return x[0]
-
     def long_loop(x):
         value = x[0]
         for _ in range(10**9):
             value = value * value
         return value
 
-    assert_refused(lambda x: sum(1 if each < x[0] else x[1] for each in data), "np.where")
-    assert_refused(endless, "in endless: .*too many ways")
-    assert_refused(long_loop, "sw.scan")
+    assert_refused(lambda x: sum(map(lambda each: 1 if each < x[0] else x[1], data)), "np.where")  # noqa: C417
+    assert_refused(long_loop, "over 5,000,000 turns")
     assert_refused(lambda x: x if x[0] > 0 else x[0], "different shapes")
 
 

@@ -35,7 +35,7 @@ def _members(holder: Any) -> dict[Hashable, Any]:
         live = live_names(holder.f_code, holder.f_lasti)
         return {name: value for name, value in holder.f_locals.items() if name in live}
     if isinstance(holder, Namespace):
-        return {name: value for name, value in holder.items() if name != "__builtins__"}
+        return {name: value for name, value in holder.items() if name.isidentifier() and not name.startswith("__")}
     if isinstance(holder, CellType):
         return {} if holder == CellType() else {"cell_contents": holder.cell_contents}
     if isinstance(holder, FunctionType):

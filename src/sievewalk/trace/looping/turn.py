@@ -23,7 +23,7 @@ def start_again(path: Path) -> NoReturn:
 def appended(before: Snapshot) -> dict[Key, tuple[int, Any]]:
     """For each list that has grown since the snapshot, by how many entries, and zeros like the last."""
     return {
-        key: (len(holder) - len(members), _blank(holder[-1], 0))
+        key: (len(holder) - len(members), _blank(holder[-1], 0.0))
         for key, (holder, members) in before.holders.items()
         if type(holder) is list and len(holder) > len(members)
     }
@@ -64,14 +64,14 @@ class Turn:
         path.turns[self.marker] = self
         self._before = before = Snapshot(built, *(rows.sources if rows else ()))
         self._lists = {key: self._growing(key, *each) for key, each in (plan.appended or {}).items()}
+        changed = sorted((key for key in plan.changed if key[-1] is not None and key[:-1] in before.holders), key=repr)
+        self._outermost = [key for key in changed if all(key[:at] not in changed for at in range(len(key)))]
+        self._firsts = {key: self._replace(key) for key in self._outermost}
         self._stores = [store for store, key in before.stores.items() if (*key, None) in plan.changed]
         for store in self._stores:
             store.write(None, self._placeholder(store.whole()))
         path.frozen.update(store for store, key in before.stores.items() if (*key, None) in plan.shared)
         self._writes = {store: store.writes for store in before.stores}
-        changed = sorted((key for key in plan.changed if key[-1] is not None and key[:-1] in before.holders), key=repr)
-        self._outermost = [key for key in changed if all(key[:at] not in changed for at in range(len(key)))]
-        self._firsts = {key: self._replace(key) for key in self._outermost}
         if plan.has_faults:
             path.fault = self._placeholder(path.fault)
         self._fault = path.fault
@@ -163,8 +163,8 @@ class Turn:
             plan.has_faults |= has_faults
             self._revise()
         updates = [buffer for each in self._lists.values() for buffer in each.end_turn()]
-        updates += [store.whole() for store in self._stores]
         updates += [node for key in self._firsts for node in self._next_values(key)]
+        updates += [store.whole() for store in self._stores]
         self._check_sharing()
         if path.doubt:
             refuse(path.doubt, where=self.line)
