@@ -458,7 +458,17 @@ def random_program(rng):
 
     lines = ["a, b, total, count, fuel = x[3], 0, 0, 0, 2 + abs(x[0])", "v, w, out = x[:2] * 1, x[2:], [0.5]"]
     lines += ["h, m = np.full(40, x[1]), np.zeros((40, 2))"]
-    reads = ["y[t]", "h[t - 1]", "h[t - 3]", "h[t]", "h[2]", "m[t - 1, 0]", "m[t - 2][1]", "t / 40", "out[-1]"]
+    reads = [
+        "y[t]",
+        "h[t - 1]",
+        "h[t - 3]",
+        "h[t]",
+        "h[2]",
+        "m[t - 1, 0]",
+        "m[t - 2][1]",
+        "t / 40",
+        "out[-1]",
+    ]
     for _ in range(rng.integers(1, 3)):
         head, names, first = pick(
             ("for t in range(3, 40):", reads, "pass"),

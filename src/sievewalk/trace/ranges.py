@@ -8,7 +8,15 @@ from sievewalk.graph import Array, Node, arrays, constant, ops
 from sievewalk.graph.intervals import ARITHMETIC, Bounds
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.rewrite import substitute
-from sievewalk.trace.session import MOST_VALUES, Path, Range, current_path, current_session, decide, raise_where
+from sievewalk.trace.session import (
+    MOST_VALUES,
+    Path,
+    Range,
+    current_path,
+    current_session,
+    decide,
+    raise_where,
+)
 
 _ANY: Range = (-math.inf, math.inf)
 _MAYBE = np.array(True)  # a range does not rule out NaN

@@ -74,7 +74,9 @@ def record_in(
                 where,
                 is_density=not streams,
             )
-            if again != nodes and session.plans and session.rolls:  # a loop's graph may hold what it overwrites
+            if (
+                again != nodes and session.plans and session.rolls
+            ):  # a loop's graph may hold what it overwrites
                 session.rolls = False
                 return record_in(session, function, args, kwargs, explore)
             if again != nodes:

@@ -8,16 +8,12 @@ from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from sievewalk.errors import ModelError
 from sievewalk.graph import Node, constant, ops
 from sievewalk.graph.rewrite import substitute
 from sievewalk.trace.looping.plans import Abandoned, Plan
-
-if TYPE_CHECKING:
-    from sievewalk.trace.looping.turn import Turn
-    from sievewalk.trace.storage import Store
 
 Range = tuple[float, float]
 NO_FAULT = constant(False)
@@ -84,12 +80,12 @@ class Path:
     raised: BaseException | None = None  # on behalf of a library, by `raise_where`
     fault: Node = NO_FAULT  # where an index so far has been out of range
     # For rolling loops:
-    turns: dict[Node, Turn] = field(default_factory=dict)  # by their markers, which are among the decisions
+    turns: dict[Node, Any] = field(default_factory=dict)  # each `Turn` by its marker, which is a decision
     plans: dict[Plan, None] = field(default_factory=dict)  # of all the loops that it has entered
     visits: dict[tuple[FrameType, int], Any] = field(default_factory=dict)  # to `while` loops
     building: dict[FrameType, list[Any]] = field(default_factory=dict)  # the lists of comprehensions
     entering: Plan | None = None  # of the loop that is being opened or closed
-    frozen: set[Store] = field(default_factory=set)  # arrays that have copies where Python has other names
+    frozen: set[Any] = field(default_factory=set)  # stores that have copies where Python has other names
     doubt: str | None = None  # why a placeholder may have behaved unlike the Python number that it replaces
     ended: tuple[Node, list[Node]] | None = None  # at the head of this loop, with this state
     is_revised: bool = False

@@ -14,7 +14,16 @@ from sievewalk.graph.node import ancestry, intern
 from sievewalk.trace import ranges
 from sievewalk.trace.looping.plans import Abandoned, Mode
 from sievewalk.trace.registry import RULES
-from sievewalk.trace.session import Path, count_operation, current_path, current_session, decide, guarded, refuse, users_line
+from sievewalk.trace.session import (
+    Path,
+    count_operation,
+    current_path,
+    current_session,
+    decide,
+    guarded,
+    refuse,
+    users_line,
+)
 from sievewalk.trace.stand_in import BINARY
 from sievewalk.trace.stand_in import StandIn as StandIn
 from sievewalk.trace.storage import Store
@@ -175,7 +184,9 @@ class Traced(StandIn):
         parts = [_basic(part) for part in (key if isinstance(key, tuple) else [key])]
         found = None
         if not any(part is NotImplemented for part in parts):
-            found = window(self._store, [self.locate(each) for each in arrays.coordinates(self._store.shape)], parts)
+            found = window(
+                self._store, [self.locate(each) for each in arrays.coordinates(self._store.shape)], parts
+            )
         if found is None:
             _check_selection(key, path)
         return found
@@ -207,16 +218,20 @@ def _basic(part: Any) -> Any:
     if isinstance(part, slice):
         ends = [_basic(each) for each in (part.start, part.stop, part.step)]
         return NotImplemented if any(each is NotImplemented for each in ends) else slice(*ends)
-    if isinstance(part, Traced) and not part.shape and part.dtype == int:
+    if isinstance(part, Traced) and not part.shape and part.dtype.kind == "i":
         return int(part) if part.is_known else part.node
     is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
     return part if is_integer or part is None or part is ... else NotImplemented
 
 
+def _is_boolean(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_) or (isinstance(value, Traced) and value.dtype.kind == "b")
+
+
 def _check_selection(key: Any, path: Path) -> None:
     """Unrolled, `y[group == j]` or `y[:t]` has a known length, and costs no more than that."""
     for part in key if isinstance(key, tuple) else [key]:
-        ends = [part.start, part.stop] if isinstance(part, slice) else [part] * (getattr(part, "dtype", None) == bool)
+        ends = [part.start, part.stop] if isinstance(part, slice) else [part] * _is_boolean(part)
         used = set(ancestry([each.node for each in ends if isinstance(each, Traced)]))
         for turn in path.turns.values():
             if turn.counter in used and isinstance(part, slice):
@@ -236,7 +251,7 @@ def _on_floats(op: str, general: Callable[[Any, Any], Any], *, swapped: bool) ->
         else:
             right = _number(other) if kind in (float, np.float64, int) and other not in (0, 1) else None
         if left is None or right is None or not left.dtype is right.dtype is float or left.is_constant:
-            if op == "add" and self.dtype == bool and (kind is bool or getattr(other, "dtype", None) == bool):
+            if op == "add" and _is_boolean(self) and _is_boolean(other):
                 self.doubt("a loop adds two truth values; convert one with int")
             return general(self, other)
         count_operation()
@@ -295,8 +310,11 @@ def _stacked(nodes: list[Node]) -> Node:
     if not rows or rows.keys().isdisjoint(nodes):
         return arrays.stack(nodes)
     parts = []
-    for source, run in itertools.groupby(nodes, lambda node: rows.get(node, (None,))[0]):
-        parts.append(arrays.stack([*run]) if source is None else source[np.array([rows[each][1] for each in run])])
+    for source, group in itertools.groupby(nodes, lambda node: rows.get(node, (None,))[0]):
+        run = list(group)
+        parts.append(
+            arrays.stack(run) if source is None else source[np.array([rows[each][1] for each in run])]
+        )
     return arrays.concatenate(parts)
 
 

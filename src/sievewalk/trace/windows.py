@@ -43,9 +43,14 @@ class Window(Store):
         if positions is not None:
             if len(np.unique(positions)) < positions.size:
                 refuse("a loop writes twice to one entry in one assignment")
-            indices = [arrays.gather(each, np.unravel_index(positions, self.shape), positions.shape) for each in indices]
+            indices = [
+                arrays.gather(each, np.unravel_index(positions, self.shape), positions.shape)
+                for each in indices
+            ]
         extra = entries.ndim - indices[0].ndim  # NumPy drops leading axes of length one
-        write_at(self.parent, indices, arrays.reshape(entries, entries.shape[extra:]) if extra > 0 else entries)
+        write_at(
+            self.parent, indices, arrays.reshape(entries, entries.shape[extra:]) if extra > 0 else entries
+        )
 
 
 def _offset(node: Node) -> tuple[Node, int]:
@@ -69,7 +74,9 @@ def window(store: Store, coordinates: list[Array], key: Sequence[Any]) -> Window
     for position, part in enumerate(key):
         if isinstance(part, Node):
             fixed[position], starts[axis] = 0, ranges.checked(part, shape[axis])
-        elif isinstance(part, slice) and any(isinstance(each, Node) for each in (part.start, part.stop, part.step)):
+        elif isinstance(part, slice) and any(
+            isinstance(each, Node) for each in (part.start, part.stop, part.step)
+        ):
             if not (isinstance(part.start, Node) and isinstance(part.stop, Node)) or part.step is not None:
                 return None
             (base, start), (other, stop) = _offset(part.start), _offset(part.stop)
@@ -89,7 +96,10 @@ def window(store: Store, coordinates: list[Array], key: Sequence[Any]) -> Window
 def _composed(coordinate: Array, picked: list[Node]) -> Node:
     """`coordinate[*picked]`, without a table if the array that is indexed has not been rearranged along it."""
     for axis, each in enumerate(picked):
-        is_flat = [stride == 0 or length == 1 for stride, length in zip(coordinate.strides, coordinate.shape, strict=True)]
+        is_flat = [
+            stride == 0 or length == 1
+            for stride, length in zip(coordinate.strides, coordinate.shape, strict=True)
+        ]
         if all(is_flat[:axis] + is_flat[axis + 1 :]):
             line = np.moveaxis(coordinate, axis, -1)[(0,) * (coordinate.ndim - 1)]
             return each if np.array_equal(line, np.arange(len(line))) else arrays.gather(line, [each])

@@ -40,7 +40,9 @@ class _Irregular(Exception):
     """The array must be carried whole."""
 
 
-def without_filled_arrays(loop: Recurrence) -> tuple[Recurrence, list[Node], Callable[[list[Node]], dict[Node, Node]]]:
+def without_filled_arrays(
+    loop: Recurrence,
+) -> tuple[Recurrence, list[Node], Callable[[list[Node]], dict[Node, Node]]]:
     """A loop without such arrays, its outputs, and what makes the arrays from the outputs of all turns."""
     filled: list[_Filled] = []
     outputs: list[Node] = []
@@ -51,7 +53,11 @@ def without_filled_arrays(loop: Recurrence) -> tuple[Recurrence, list[Node], Cal
             continue
         loop, outputs = found.loop, found.outputs
         filled.append(found)
-    return loop, outputs, lambda stacks: {each.array: each.last(stack) for each, stack in zip(filled, stacks, strict=True)}
+    return (
+        loop,
+        outputs,
+        lambda stacks: {each.array: each.last(stack) for each, stack in zip(filled, stacks, strict=True)},
+    )
 
 
 def _by_turn(table: Array, counter: Node, matters: Array | None = None) -> Node:
@@ -82,7 +88,11 @@ class _Filled:
         for node in ancestry([*loop.updates.values(), *outputs]):
             self._rewrite(node)
         roots = [*others.values(), *outputs]
-        if not self._tables or loop.updates[array] not in self._versions or self._versions.intersection(roots):
+        if (
+            not self._tables
+            or loop.updates[array] not in self._versions
+            or self._versions.intersection(roots)
+        ):
             raise _Irregular
         tables = [each.value for each in dict.fromkeys(map(constant, self._tables.values()))]
         written = arrays.flatten([self._read(loop.updates[array], each) for each in tables])
@@ -94,13 +104,24 @@ class _Filled:
             raise _Irregular
         formulas = {}
         for each, (seen, slots, turns) in sources.items():
-            places = _by_turn(np.where(seen, (self._turns - turns - 1) * written.size + slots, 0), loop.counter, seen)
-            indices = [_by_turn(axis, loop.counter, ~seen) for axis in np.unravel_index(self._earlier[each], array.shape)]
+            places = _by_turn(
+                np.where(seen, (self._turns - turns - 1) * written.size + slots, 0), loop.counter, seen
+            )
+            indices = [
+                _by_turn(axis, loop.counter, ~seen)
+                for axis in np.unravel_index(self._earlier[each], array.shape)
+            ]
             before = arrays.gather(self._first, indices, each.shape)
-            formulas[each] = ops.where(_by_turn(seen, loop.counter), arrays.gather(recent, [places], each.shape), before)
+            formulas[each] = ops.where(
+                _by_turn(seen, loop.counter), arrays.gather(recent, [places], each.shape), before
+            )
         *roots, written = substitute([*(self._new[each] for each in roots), written], formulas)
-        updates = dict(zip(others, roots, strict=False)) | {recent: arrays.flatten([written, recent[: -written.size]])}
-        self.loop = loop._replace(initial={**loop.initial, recent: broadcast(array.dtype(), recent.shape)}, updates=updates)
+        updates = dict(zip(others, roots, strict=False)) | {
+            recent: arrays.flatten([written, recent[: -written.size]])
+        }
+        self.loop = loop._replace(
+            initial={**loop.initial, recent: broadcast(array.dtype(), recent.shape)}, updates=updates
+        )
         self.outputs = [*roots[len(others) :], written]
 
     def _rewrite(self, node: Node) -> None:
@@ -137,7 +158,9 @@ class _Filled:
             self._earlier[placeholder] = table
             return placeholder
         if version not in self._tables:
-            return ops.where(self._new[version.args[0]], *(self._read(each, table) for each in version.args[1:]))
+            return ops.where(
+                self._new[version.args[0]], *(self._read(each, table) for each in version.args[1:])
+            )
         keys, wanted = (each * len(self._turns) + self._turns for each in (self._tables[version], table))
         found = _latest(keys, wanted)
         hits = keys.ravel()[found] == wanted
@@ -145,12 +168,18 @@ class _Filled:
             return self._read(version.args[2], table)
         entries = arrays.ravel(self._new[version.args[1].args[0]])
         value = arrays.gather(entries, [_by_turn(found // len(self._turns), self._counter, hits)])
-        return value if hits.all() else ops.where(_by_turn(hits, self._counter), value, self._read(version.args[2], table))
+        return (
+            value
+            if hits.all()
+            else ops.where(_by_turn(hits, self._counter), value, self._read(version.args[2], table))
+        )
 
     def _writers(self, positions: Array, until: Array | int) -> tuple[Array, Array, Array]:
         """Whether each position has been written by the end of that turn, and by which write of which turn."""
         count = len(self._turns)
-        slots, turns = np.divmod(_latest(self._positions * count + self._turns, positions * count + until), count)
+        slots, turns = np.divmod(
+            _latest(self._positions * count + self._turns, positions * count + until), count
+        )
         return (self._positions[slots, turns] == positions) & (turns <= until), slots, turns
 
     def last(self, stack: Node) -> Node:

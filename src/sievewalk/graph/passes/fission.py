@@ -62,11 +62,16 @@ def _addends(update: Node, total: Node) -> list[Node] | None:
         first, last = node.args[0], node.args[-1]
         if node.op == "where" and first not in using and using.issuperset(node.args[1:]):
             chosen, other = found[node.args[1]], found[last]
-            common = next((at for at, pair in enumerate(zip(chosen, other, strict=False)) if pair[0] is not pair[1]), min(len(chosen), len(other)))
+            common = next(
+                (at for at, pair in enumerate(zip(chosen, other, strict=False)) if pair[0] is not pair[1]),
+                min(len(chosen), len(other)),
+            )
             zero = total.dtype()
             found[node] = chosen[:common] + [ops.where(first, each, zero) for each in chosen[common:]]
             found[node] += [ops.where(first, zero, each) for each in other[common:]]
-        elif node.op in (("bitwise_or",) if total.dtype is bool else ("add", "subtract")) and last not in using:
+        elif (
+            node.op in (("bitwise_or",) if total.dtype is bool else ("add", "subtract")) and last not in using
+        ):
             found[node] = [*found[first], -last if node.op == "subtract" else last]
         elif node.op == ("bitwise_or" if total.dtype is bool else "add") and first not in using:
             found[node] = [*found[last], first]
@@ -77,7 +82,10 @@ def _addends(update: Node, total: Node) -> list[Node] | None:
 
 def split_loop(loop: Recurrence, outputs: Sequence[Node], wanted: Sequence[Node]) -> Split:
     """The last values of the wanted placeholders, and the outputs of all turns."""
-    updates, count = {each: loop.updates[each] for each in needed(loop.updates, [*wanted, *outputs])}, loop.length
+    updates, count = (
+        {each: loop.updates[each] for each in needed(loop.updates, [*wanted, *outputs])},
+        loop.length,
+    )
     sums: dict[Node, list[Node]] = {}
     for total in list(updates):
         others = ancestry([*outputs, *(new for old, new in loop.updates.items() if old is not total)])
@@ -89,9 +97,17 @@ def split_loop(loop: Recurrence, outputs: Sequence[Node], wanted: Sequence[Node]
     ordered = ancestry([*rows, *updates.values()])
     varying = dependents(ordered, [loop.counter, *updates])
     awkward = dependents(
-        ordered, [each for each in varying if each.op in _NO_FURTHER_AXIS or each.size * count > _MOST_ENTRIES]
+        ordered,
+        [each for each in varying if each.op in _NO_FURTHER_AXIS or each.size * count > _MOST_ENTRIES],
     )
-    carried = needed(updates, [*recurrent, *(each for each in rows if each in awkward), *(old for old, new in updates.items() if new in awkward)])
+    carried = needed(
+        updates,
+        [
+            *recurrent,
+            *(each for each in rows if each in awkward),
+            *(old for old, new in updates.items() if new in awkward),
+        ],
+    )
     computed = awkward | (varying & set(ancestry([updates[each] for each in carried])))
     delayed = [each for each in updates if each not in carried]  # these only remember earlier turns
     outside = [each for each in rows if each not in computed] + [updates[each] for each in delayed]
@@ -105,8 +121,13 @@ def split_loop(loop: Recurrence, outputs: Sequence[Node], wanted: Sequence[Node]
 
     final, stacks = loops.scan(step, [loop.initial[each] for each in carried], count)
     last = dict(zip(carried, final, strict=True))
-    by_turn = {node: arrays.rearrange(each, lambda array: np.moveaxis(array, 0, -1)) for node, each in zip(stacked, stacks, strict=True)}
-    tables = {loop.counter: constant(np.arange(count))} | {each: by_turn[each] for each in carried if each in by_turn}
+    by_turn = {
+        node: arrays.rearrange(each, lambda array: np.moveaxis(array, 0, -1))
+        for node, each in zip(stacked, stacks, strict=True)
+    }
+    tables = {loop.counter: constant(np.arange(count))} | {
+        each: by_turn[each] for each in carried if each in by_turn
+    }
     for each in sorted(delayed, key=lambda old: len(needed(updates, [old]))):
         (table,) = tabulate([updates[each]], tables)
         last[each] = table[..., -1]

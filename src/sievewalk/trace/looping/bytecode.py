@@ -129,7 +129,9 @@ def _for_loops(instructions: list[dis.Instruction], hooks: Hooks) -> Iterator[tu
             if each.offset >= head.jump_target:
                 break
             depth += (each.opname == "FOR_ITER") - (each.opname == "END_FOR")
-            collects |= each.opname in _COLLECTS and (each.opname == "YIELD_VALUE" or (each.arg or 0) > depth + 1)
+            collects |= each.opname in _COLLECTS and (
+                each.opname == "YIELD_VALUE" or (each.arg or 0) > depth + 1
+            )
         if earlier == ["BUILD_LIST", "SWAP"]:
             yield instructions[number - 1].start_offset, hooks.build
             yield head.start_offset, hooks.comprehend

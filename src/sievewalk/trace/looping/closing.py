@@ -30,12 +30,16 @@ def close(turn: Turn, body: Tree, after: Tree | None) -> Tree:
     goes_on = test_of(body, comes_back)
     again, exits = pruned(body, comes_back), pruned(body, lambda outcome: not comes_back(outcome))
     updates = list(turn.initial) if again is None else merged(again, turn.line).values or []
-    loop = Recurrence(turn.counter, turn.length or 0, turn.initial, dict(zip(turn.initial, updates, strict=True)))
+    loop = Recurrence(
+        turn.counter, turn.length or 0, turn.initial, dict(zip(turn.initial, updates, strict=True))
+    )
     own = {turn.counter, *turn.initial}
     ordered = ancestry([goes_on, *updates])
     _check(turn, ordered, own)
     counted = dependents(ordered, [turn.counter])
-    reads_rows = any(node.op in ("gather", "scatter_add") and not counted.isdisjoint(node.args[1:]) for node in ordered)
+    reads_rows = any(
+        node.op in ("gather", "scatter_add") and not counted.isdisjoint(node.args[1:]) for node in ordered
+    )
     used = set(ancestry(nodes_of(exits) + nodes_of(after)))
     if turn.length is None or (exits is not None and not reads_rows):
         stopped, last, limit = _until_exit(turn, loop, goes_on, used)
@@ -43,7 +47,9 @@ def close(turn: Turn, body: Tree, after: Tree | None) -> Tree:
             message = f"{turn.line}: the loop has not ended after {limit:,} turns"
             after = Outcome(None, endless={message: constant(True)})
     else:
-        stopped, last = _over_rows(turn, loop, goes_on, used, freezes=not own.isdisjoint(ancestry(nodes_of(exits))))
+        stopped, last = _over_rows(
+            turn, loop, goes_on, used, freezes=not own.isdisjoint(ancestry(nodes_of(exits)))
+        )
     assert after is not None
     _relabel(turn, lambda nodes: substitute(nodes, last), set(last))
     return substituted(after if exits is None else Branch(stopped, exits, after), last)
@@ -67,7 +73,9 @@ def _check(turn: Turn, ordered: list[Node], own: set[Node]) -> None:
             _decline(turn)  # Python's integers do not overflow
 
 
-def _until_exit(turn: Turn, loop: Recurrence, goes_on: Node, used: set[Node]) -> tuple[Node, dict[Node, Node], int]:
+def _until_exit(
+    turn: Turn, loop: Recurrence, goes_on: Node, used: set[Node]
+) -> tuple[Node, dict[Node, Node], int]:
     """A loop that ends as soon as all chains have left it. Returns whether a chain did, its state, and the limit."""
     carried = needed(loop.updates, [goes_on, *used])
     size = sum(each.size for each in carried)
@@ -88,7 +96,9 @@ def _until_exit(turn: Turn, loop: Recurrence, goes_on: Node, used: set[Node]) ->
 
     first = [loop.initial[each] for each in carried]
     starts = turn.reached & (inside([goes_on], constant(0), first)[0] if tests_first else True)
-    (going, *state), _ = loops.scan_while(step, [starts, constant(0), *first], limit, min(_EXPECTED_TURNS, limit))
+    (going, *state), _ = loops.scan_while(
+        step, [starts, constant(0), *first], limit, min(_EXPECTED_TURNS, limit)
+    )
     return ~going, dict(zip([turn.counter, *carried], state, strict=True)), limit
 
 
@@ -99,9 +109,12 @@ def _over_rows(
     if loop.length > MOST_TURNS:
         refuse(f"a loop takes over {MOST_TURNS:,} turns; use whole arrays", where=turn.line)
     stopped, taken = variable((), bool), variable((), int)
-    updates, initial = dict(loop.updates), loop.initial | {stopped: constant(False), taken: constant(0)}
+    updates, initial = dict(loop.updates), {**loop.initial} | {stopped: constant(False), taken: constant(0)}
     if freezes:
-        updates = {old: ops.where(~stopped & goes_on, new, old) for old, new in (updates | {taken: taken + 1}).items()}
+        updates = {
+            old: ops.where(~stopped & goes_on, new, old)
+            for old, new in (updates | {taken: taken + 1}).items()
+        }
     updates[stopped] = stopped | ~goes_on
     wanted = [each for each in updates if each in used or each is stopped or each is taken]
     updates = {each: updates[each] for each in needed(updates, wanted)}

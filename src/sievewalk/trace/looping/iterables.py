@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sievewalk.graph import Node, trees
 from sievewalk.trace.dispatch import adopt
@@ -10,7 +10,7 @@ from sievewalk.trace.foreign import Foreign
 from sievewalk.trace.session import active_path, refuse
 from sievewalk.trace.traced import Traced, node_of, wrap
 
-_ITERATORS = tuple(type(way(each)) for way in (iter, reversed) for each in ([], (), range(0)))
+_ITERATORS = tuple(type(way(each)) for way in (iter, reversed) for each in ([0], (0,), range(1)))
 
 
 class Rows(NamedTuple):
@@ -50,9 +50,13 @@ def rows_of(iterable: Any) -> Rows | None:
 def _mapped(function: Any, inner: Any) -> Rows | None:
     """Arrays and Series are iterated through `map`."""
     if function is adopt and type(inner) is map:
-        read, positions = inner.__reduce__()[1][:2]
-        if getattr(read, "__name__", "") == "item" and (rows := rows_of(positions)):
-            return Rows(rows.length, lambda turn: wrap(node_of(read.__self__))[rows.row(turn)])
+        read, positions = cast(Any, inner).__reduce__()[1][:2]
+        if getattr(read, "__name__", "") == "item":
+            return (
+                _mapped(Traced(node_of(read.__self__)).__getitem__, positions)
+                if read.__self__.dtype.kind in "biuf"
+                else None
+            )
     if getattr(function, "__func__", None) is Traced.__getitem__ and (rows := rows_of(inner)):
         return rows._replace(row=lambda turn: function(rows.row(turn)))
     return None

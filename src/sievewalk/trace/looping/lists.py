@@ -73,7 +73,9 @@ class Growing(StandIn):
             within = [constant(np.asarray(each)) for each in np.indices(buffer.shape[1:], sparse=True)]
             positions = range(self._start, buffer.shape[0])
             shape = buffer.shape[1:]
-            nodes = [intern("gather", (buffer, constant(at), *within), shape, buffer.dtype) for at in positions]
+            nodes = [
+                intern("gather", (buffer, constant(at), *within), shape, buffer.dtype) for at in positions
+            ]
             rows.update((node, (buffer, position)) for node, position in zip(nodes, positions, strict=True))
             leaves.append(map(frozen, nodes))
         return [trees.refill(self._entry, each) for each in zip(*leaves, strict=True)]

@@ -35,14 +35,18 @@ def _members(holder: Any) -> dict[Hashable, Any]:
         live = live_names(holder.f_code, holder.f_lasti)
         return {name: value for name, value in holder.f_locals.items() if name in live}
     if isinstance(holder, Namespace):
-        return {name: value for name, value in holder.items() if name.isidentifier() and not name.startswith("__")}
+        return {
+            name: value for name, value in holder.items() if name.isidentifier() and not name.startswith("__")
+        }
     if isinstance(holder, CellType):
         return {} if holder == CellType() else {"cell_contents": holder.cell_contents}
     if isinstance(holder, FunctionType):
         parts = [holder.__closure__, holder.__defaults__, holder.__kwdefaults__, vars(holder)]
-        return dict(enumerate([*parts, holder.__globals__] if isinstance(holder.__globals__, Namespace) else parts))
+        return dict(
+            enumerate([*parts, holder.__globals__] if isinstance(holder.__globals__, Namespace) else parts)
+        )
     if isinstance(holder, type):
-        return {**vars(holder), "__bases__": holder.__bases__}
+        return dict([*vars(holder).items(), ("__bases__", holder.__bases__)])
     if hasattr(type(holder), "attributes_read"):  # the clone of a module
         return {"attributes": holder.attributes_read}
     found: dict[Hashable, Any] = {}
@@ -62,8 +66,10 @@ def assign(holder: Any, name: Any, value: Any) -> None:
         holder.f_locals[name] = value
     elif isinstance(holder, CellType):
         holder.cell_contents = value
-    elif isinstance(holder, dict | list):
-        (dict if isinstance(holder, dict) else list).__setitem__(holder, name, value)
+    elif isinstance(holder, dict):
+        dict.__setitem__(holder, name, value)
+    elif isinstance(holder, list) and name < len(holder):
+        list.__setitem__(holder, name, value)
     else:
         refuse(f"a loop changes a {type(holder).__name__}; keep what it changes in variables or arrays")
 

@@ -24,8 +24,12 @@ class Plan:
     changed: set[Key] = field(default_factory=set)  # the places that are assigned, and the arrays written to
     floats: set[Key] = field(default_factory=set)  # numbers that start as integers
     unbound: dict[Key, Any] = field(default_factory=dict)  # a first value for variables that have none
-    shared: set[Key] = field(default_factory=set)  # arrays that have several names, and so must not be written to
-    appended: dict[Key, tuple[int, Any]] | None = None  # for each list, how many entries a turn adds, and one such
+    shared: set[Key] = field(
+        default_factory=set
+    )  # arrays that have several names, and so must not be written to
+    appended: dict[Key, tuple[int, Any]] | None = (
+        None  # for each list, how many entries a turn adds, and one such
+    )
     has_faults: bool = False
     failed_within: set[Plan] = field(default_factory=set)  # loops that were rolled around it when it failed
     was_retried: bool = False

@@ -33,7 +33,9 @@ def _blank(value: Any, number: float) -> Any:
     if form_of(value) is None:
         refuse(f"a loop keeps a {type(value).__name__} from one turn to the next; keep numbers or arrays")
     nodes = map(node_of, trees.leaves(value))
-    return trees.refill(value, [Traced(broadcast(number if n.dtype is float else n.dtype(), n.shape)) for n in nodes])
+    return trees.refill(
+        value, [Traced(broadcast(number if n.dtype is float else n.dtype(), n.shape)) for n in nodes]
+    )
 
 
 def _mutable_parts(value: Any) -> list[Any]:
@@ -42,7 +44,11 @@ def _mutable_parts(value: Any) -> list[Any]:
         return [value.store.root] if value.shape else []
     if not isinstance(value, tuple | list | dict):
         return []
-    inner = [part for each in (value.values() if isinstance(value, dict) else value) for part in _mutable_parts(each)]
+    inner = [
+        part
+        for each in (value.values() if isinstance(value, dict) else value)
+        for part in _mutable_parts(each)
+    ]
     return inner if isinstance(value, tuple) else [value, *inner]
 
 
@@ -64,7 +70,9 @@ class Turn:
         path.turns[self.marker] = self
         self._before = before = Snapshot(built, *(rows.sources if rows else ()))
         self._lists = {key: self._growing(key, *each) for key, each in (plan.appended or {}).items()}
-        changed = sorted((key for key in plan.changed if key[-1] is not None and key[:-1] in before.holders), key=repr)
+        changed = sorted(
+            (key for key in plan.changed if key[-1] is not None and key[:-1] in before.holders), key=repr
+        )
         self._outermost = [key for key in changed if all(key[:at] not in changed for at in range(len(key)))]
         self._firsts = {key: self._replace(key) for key in self._outermost}
         self._stores = [store for store, key in before.stores.items() if (*key, None) in plan.changed]
@@ -103,7 +111,9 @@ class Turn:
         placeholders = []
         for number, leaf in enumerate(trees.leaves(value)):
             first = node_of(leaf)
-            placeholders.append(self._placeholder(ops.cast(first, float) if (key, number) in self.plan.floats else first))
+            placeholders.append(
+                self._placeholder(ops.cast(first, float) if (key, number) in self.plan.floats else first)
+            )
         new = trees.refill(value, map(Traced, placeholders))
         self._before.assign(key, new)
         old_parts = _mutable_parts(value)
@@ -145,7 +155,9 @@ class Turn:
             refuse("a loop changes the items of the list that it runs over", where=self.line)
         written = [store for store, count in self._writes.items() if store.writes != count]
         if not path.frozen.isdisjoint(written):
-            refuse("a loop writes to an array that it also keeps under another name; copy it", where=self.line)
+            refuse(
+                "a loop writes to an array that it also keeps under another name; copy it", where=self.line
+            )
         changes = {(*before.stores[store], None) for store in written} - plan.changed
         has_read = False
         for key in before.changes():
@@ -191,7 +203,11 @@ class Turn:
         now, shared = Snapshot(), set[Key]()
         for key in self._firsts:
             for part in _mutable_parts(self._before.present_value(key)):
-                givers = [other for other, (_, _, parts) in self._firsts.items() if any(part is each for each in parts)]
+                givers = [
+                    other
+                    for other, (_, _, parts) in self._firsts.items()
+                    if any(part is each for each in parts)
+                ]
                 older = self._before.references.get(id(part))
                 is_frozen = not isinstance(part, list | dict) and part in self.path.frozen
                 if older or is_frozen or len(now.references[id(part)]) > 1 or givers not in ([], [key]):
