@@ -1,5 +1,7 @@
 """Bounds read from guards: as tight as written, and never cutting off density."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -104,7 +106,7 @@ def test_guards_before_too_many_branches():
     def kernel(x):
         if not 0 < x < 1:
             return -INF
-        return sum(x if x > each else -x for each in np.linspace(0, 1, 50))
+        return math.fsum(x if x > each else -x for each in np.linspace(0, 1, 50))
 
     assert not sw.Model(kernel, x=sw.Real()).compiled
     assert bounds(kernel, sw.Real()) == [0, 1]
