@@ -44,6 +44,9 @@ def _differ(value: float, expected: float, allowed: float) -> bool:
     return value != expected and not abs(value - expected) <= allowed
 
 
+END_THE_LOOP = "Loosen its tolerance, use a method that takes fewer turns, or narrow the supports."
+
+
 class Kernel:
     """`plain` is the graph as written, `stable` is that made safe from rounding, and `node` is that optimised.
 
@@ -70,6 +73,7 @@ class Kernel:
         self._precision = float(np.finfo(float).eps)
         self.obstacle: str | None = None
         self.densities: dict[Node, Density] = {}  # of scipy.stats, by their nodes in `plain`
+        self.endless: list[str] = []  # for each loop of varying length, what to say if it passes its limit
         self.has_branches = False  # on its parameters, as far as it was traced
         try:
             self.plain = self._traced()
@@ -95,7 +99,7 @@ class Kernel:
         checks.check_eigenvector_signs(plain, self.variables, self.supports, session)
         if session.has_single_precision:
             self._precision = float(np.finfo(np.float32).eps)
-        self.densities = session.densities
+        self.densities, self.endless = session.densities, list(session.endless)
         return plain
 
     def within(self, narrower: Mapping[str, Support]) -> Kernel:
@@ -149,6 +153,17 @@ class Kernel:
         """At each point, whether the solve of an ODE does."""
         return self._effort(*(points[name] for name in self.variables))[0] == np.inf
 
+    @cached_property
+    def _overruns(self) -> Program:
+        return Program(list(self.variables.values()), [tally([self.plain], each)[1] for each in self.endless])
+
+    def endless_loop(self, points: Points) -> Array:
+        """At each point, the message of a loop that passes its limit, or "". The function itself may hang there."""
+        batches = [points[name] for name in self.variables]
+        if not self.endless:
+            return np.full(len(batches[0]), "")
+        return np.select([each > 0 for each in self._overruns(*batches)], self.endless, "")
+
     def verify(self, points: Points, values: Array | None = None) -> None:
         """Raise unless the user's function has these values (by default, the compiled ones), and no +inf.
 
@@ -161,6 +176,12 @@ class Kernel:
                 not self.compiled or (self.solves_odes and number >= _MOST_SOLVED_POINTS)
             ):
                 continue
+            if not np.isfinite(value) and (
+                cause := self.endless_loop(
+                    {name: each[None] for name, each in zip(self.variables, point, strict=True)}
+                )[0]
+            ):
+                raise ModelError(f"{cause} at {self.described(point)}. {END_THE_LOOP}")
             try:
                 expected = self._solved(value, point) if self.solves_odes else self._called(value, point)
             except StalledSolverError:

@@ -16,7 +16,7 @@ from sievewalk.errors import ModelError
 from sievewalk.float_errors import DIVIDE, INVALID, OVERFLOW, UNDERFLOW, Outcome, watch
 from sievewalk.graph import Array, Node, constant
 from sievewalk.graph.passes.rounding import first_overflow
-from sievewalk.kernel import Kernel
+from sievewalk.kernel import END_THE_LOOP, Kernel
 from sievewalk.numerics.odes.solving import LOOSEST_RTOL, MOST_STEPS, STEPS_EARNED
 from sievewalk.supports import Interval, Support
 
@@ -52,6 +52,10 @@ def require_mass_kept(
     space = _Space(kernel, log_density)
     starts, ends = space.steps_from(draws)
     beyond = np.flatnonzero(~np.isfinite(space.log_density(ends)))
+    if len(endless := beyond[space.endless_loop(ends[beyond]) != ""][:_MOST_EDGES]):
+        edges = space.high_edges(starts[endless], ends[endless], lambda at: space.endless_loop(at) != "")
+        for _, _, outside in edges:
+            raise space.refusal(space.endless_loop(outside[None])[0], outside, END_THE_LOOP)
     suspects = [at for at in beyond[: 3 * _MOST_EDGES] if space.outcome(ends[at]).errors][:_MOST_EDGES]
     if not suspects:
         return
@@ -154,9 +158,14 @@ class _Space:
             found[inside] += self.kernel.evaluate({name: each[inside] for name, each in values.items()})
         return found
 
+    def endless_loop(self, points: Array) -> Array:
+        if not self.kernel.endless or not len(points):
+            return np.full(len(points), "")
+        return self.kernel.endless_loop(self.natural(points)[0])
+
     def outcome(self, point: Array) -> Outcome:
         values, log_jacobians = self.natural(point[None])
-        if log_jacobians[0] > -np.inf:
+        if log_jacobians[0] > -np.inf and not self.endless_loop(point[None])[0]:
             with contextlib.suppress(Exception):
                 return watch(self.kernel.function, {name: each[0] for name, each in values.items()})
         return Outcome(-np.inf, Counter())

@@ -69,7 +69,7 @@ class Model:
             {name: self._batch_of_one(name, each) for name, each in values.items()},
         )
         result = kernel.evaluate(point)
-        if result[0] == np.inf:
+        if result[0] == np.inf or kernel.endless_loop(point)[0]:
             kernel.verify(point, result)
         return float(result[0])
 

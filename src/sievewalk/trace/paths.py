@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sievewalk.graph import Node, constant
+from sievewalk.graph import Node, constant, ops
 from sievewalk.trace.looping.closing import close
 from sievewalk.trace.looping.plans import Abandoned, Mode, Revised
 from sievewalk.trace.outcomes import Branch, Outcome, Tree, finished, merged, spoiled
@@ -28,7 +28,10 @@ _TRUE = constant(True)
 
 
 def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_density: bool) -> list[Node]:
-    """The merged results of `run`. Where a density fails by the user's own wish, or never ends, it is +inf."""
+    """The merged results of `run`. Where a density fails by the user's own wish, it is +inf.
+
+    Where a loop passes its limit of turns, they are NaN.
+    """
     operations, earlier, first_failure = session.operations, session.failure, None
     while True:
         paths: list[Path] = []
@@ -47,9 +50,14 @@ def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_d
                 raise (first_failure if is_too_large and first_failure else error) from error.__cause__
             first_failure = first_failure or error
     values = finished(outcome)
-    for endless in outcome.endless.values():
-        values = [spoiled(each, endless, np.inf if is_density else np.nan) for each in values]
-    session.endless = outcome.endless
+    for message, endless in outcome.endless.items():
+        if outcome.values is None:
+            refuse("nothing ends the loop", where=message.partition(": ")[0])
+        marked = (
+            ops.apply("held", endless, detail=message) > 0
+        )  # so that `tally` finds it, even inside a scan
+        values = [each if each.dtype is bool else spoiled(each, marked, np.nan) for each in values]
+        session.endless[message] = None
     return values
 
 

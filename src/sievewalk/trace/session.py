@@ -60,7 +60,7 @@ class Session:
     rolls: bool = True  # whether Python's loops may become loops of the graph
     plans: dict[Hashable, Plan] = field(default_factory=dict)  # by the loop, and the calls that lead to it
     rows: dict[Node, tuple[Node, int]] = field(default_factory=dict)  # of the lists that rolled loops made
-    endless: dict[str, Node] = field(default_factory=dict)  # where each loop passes its limit, by a message
+    endless: dict[str, None] = field(default_factory=dict)  # a message for each loop that may pass its limit
     # For telling a slip in broadcasting from a deliberate table of all pairs:
     squares: dict[Node, str] = field(default_factory=dict)  # each square result, with the user's line
     paired: set[int] = field(default_factory=set)  # lengths of the vectors that were given a second axis
