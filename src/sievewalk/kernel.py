@@ -38,13 +38,21 @@ _FINER = 1e-3  # a solve with tolerances so much smaller shows the error of ours
 _MOST_SOLVED_POINTS = 2  # of each batch, as SciPy takes as long for one as we do for thousands
 _NOISE_MARGIN = 100  # the user's function and the optimised graph round in other orders than the plain graph
 _LOG_OF_UNDERFLOW = -700  # below this, log(density) can be -inf where a direct formula is still finite
+END_THE_LOOP = "Loosen its tolerance, use a method that takes fewer turns, or narrow the supports."
 
 
 def _differ(value: float, expected: float, allowed: float) -> bool:
     return value != expected and not abs(value - expected) <= allowed
 
 
-END_THE_LOOP = "Loosen its tolerance, use a method that takes fewer turns, or narrow the supports."
+def _excusing_failed_solves(plain: Node) -> Node:
+    """The user's `assert solution.success` gives zero density, not +inf, as it is we who try wild points."""
+    if plain.op != "where" or not plain.args[1].is_filled_with(np.inf):
+        return plain
+    raises, _, otherwise = plain.args
+    if (failures := tally([raises], FAILED)[1]).is_constant:
+        return plain
+    return ops.where(raises & ~(failures > 0), np.inf, ops.where(raises, -np.inf, otherwise))
 
 
 class Kernel:
@@ -93,7 +101,7 @@ class Kernel:
         finally:
             self.has_branches = session.has_branches
         checks.check_is_one_number(result)
-        plain = ops.cast(result[(0,) * result.ndim], float)
+        plain = _excusing_failed_solves(ops.cast(result[(0,) * result.ndim], float))
         checks.check_broadcasting(plain, session)
         checks.check_data(plain, self.variables, self.supports)
         checks.check_eigenvector_signs(plain, self.variables, self.supports, session)
@@ -164,6 +172,11 @@ class Kernel:
             return np.full(len(batches[0]), "")
         return np.select([each > 0 for each in self._overruns(*batches)], self.endless, "")
 
+    def fails_to_solve(self, point: list[Array]) -> bool:
+        """Whether the solve of an ODE fails here, where SciPy's may hang."""
+        given = dict(zip(self.variables.values(), point, strict=True))
+        return self.solves_odes and bool(evaluate([tally([self.plain], FAILED)[1]], given)[0])
+
     def verify(self, points: Points, values: Array | None = None) -> None:
         """Raise unless the user's function has these values (by default, the compiled ones), and no +inf.
 
@@ -219,8 +232,8 @@ class Kernel:
         To allow for the error at the user's own tolerance would hide real differences of several nats.
         """
         given = dict(zip(self.variables.values(), point, strict=True))
-        if not value > _LOG_OF_UNDERFLOW and evaluate([tally([self.plain], FAILED)[1]], given)[0]:
-            return value  # SciPy's solver may hang here
+        if self.fails_to_solve(point):
+            return value
         size = abs(value) if np.isfinite(value) else 0
         expected, allowed = np.nan, _SOLVED_TOLERANCE + _SOLVED_RELATIVE_TOLERANCE * size
         with contextlib.suppress(StalledSolverError), watched_solvers(tightening=1):

@@ -165,9 +165,12 @@ class _Space:
 
     def outcome(self, point: Array) -> Outcome:
         values, log_jacobians = self.natural(point[None])
-        if log_jacobians[0] > -np.inf and not self.endless_loop(point[None])[0]:
+        own = {name: each[0] for name, each in values.items()}
+        if log_jacobians[0] > -np.inf and not (
+            self.endless_loop(point[None])[0] or self.kernel.fails_to_solve(list(own.values()))
+        ):
             with contextlib.suppress(Exception):
-                return watch(self.kernel.function, {name: each[0] for name, each in values.items()})
+                return watch(self.kernel.function, own)
         return Outcome(-np.inf, Counter())
 
     def overflowing(self, inside: Array, outside: Array) -> str | None:

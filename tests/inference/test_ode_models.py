@@ -47,9 +47,15 @@ def explosion(start):
     return -(start**2) / 2 if solution.success else -np.inf
 
 
-@pytest.mark.parametrize("step", [sw.RandomWalk(), sw.Slice()])
-def test_failed_solves_are_zero_density_and_are_counted(step):
-    model = sw.Model(explosion, start=sw.Real())
+def asserted(start):
+    if not integrate.solve_ivp(lambda t, y: y**2, (0, 1), [start]).success:
+        raise RuntimeError
+    return -(start**2) / 2
+
+
+@pytest.mark.parametrize(("kernel", "step"), [(explosion, sw.RandomWalk()), (asserted, sw.Slice())])
+def test_failed_solves_are_zero_density_and_are_counted(kernel, step):
+    model = sw.Model(kernel, start=sw.Real())
     fit = sw.sample(model, [step], draws=300, rng=1)
     assert_mean(fit, "start", -stats.norm.pdf(1) / special.ndtr(1))
     assert fit.details["failed_solves"] > 100

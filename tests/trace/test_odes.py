@@ -225,6 +225,7 @@ def test_failure_is_as_in_scipy():
         (lambda p: np.sum(solve_ivp(predation, (0, 1), [1, 1], args=(p, 1)).t), "give t_eval"),
         (lambda p: solve_ivp(predation, (0, 1), [1, 1], args=(p, 1)).nfev, "read only t, y"),
         (lambda p: solve_ivp(lambda t, y: p, (0, 1), [1], events=lambda t, y: y[0]).y[0, -1], "fixed times"),
+        (lambda p: abs(solve_ivp(lambda t, y: p * y, (0, 1), [1j]).y[0, -1]), "imaginary parts"),
         (lambda p: odeint(lambda y, t: p, 1, [0, 2, 1])[1, 0], "must be in order"),
     ],
 )

@@ -48,6 +48,8 @@ class UnprovedError(EnvelopeError):
 def obstacle_to_proof(kernel: Kernel) -> str | None:
     if not kernel.compiled:
         return f"the kernel cannot be traced ({kernel.obstacle})"
+    if kernel.solves_odes:
+        return "no bounds are known for the solution of an ODE"
     unknown = Enclosure(list(kernel.variables.values()), [kernel.node]).unknown_ops
     return f"no bounds are known for {', '.join(sorted(unknown))}" if unknown else None
 

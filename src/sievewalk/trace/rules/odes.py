@@ -65,8 +65,10 @@ def _for_real(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def _vector(value: Any) -> Node:
+    if is_known(value) and np.iscomplexobj(known(value)):
+        refuse("an ODE with complex states cannot be compiled; solve for their real and imaginary parts")
     node = ops.cast(node_of(value), float)
-    if node.ndim > 1 or not node.size:
+    if node.ndim > 1:
         raise ValueError("The initial state and the times of an ODE must each be one-dimensional.")
     return arrays.ravel(node)
 
@@ -154,7 +156,7 @@ def _solve_ivp(*args: Any, **kwargs: Any) -> Any:
     if getattr(method := known(given.get("method", "RK45")), "__name__", method) not in _METHODS:
         refuse(f"solve_ivp compiles only with one of SciPy's own methods: {', '.join(_METHODS)}")
     wanted = None if given.get("t_eval") is None else _vector(given["t_eval"])
-    times = arrays.flatten([end]) if wanted is None else wanted
+    times = arrays.flatten([end]) if wanted is None or not wanted.size else wanted
     times = times if times[-1] is end else arrays.flatten([times, end])
     rows, failed = solve(problem, _in_order(start, times), initial, times)
     return _Result(
