@@ -35,7 +35,7 @@ class _WrappedTicks(MaxNLocator):
 
     def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
         first, second, *_ = super().tick_values(vmin, vmax)
-        (low, high), step, ticks = self.circle, second - first, []
+        (low, high), step, ticks = self.circle, second - first, list[float]()
         for shift in (low - high, 0, high - low):
             # Two ticks that met at the seam would overlap.
             start, end = max(low, vmin - shift), min(high, vmax - shift)
