@@ -92,6 +92,17 @@ def assigned_only_inside(x):
 
 
 @rolled
+def series_with_factorials(x):
+    total, k, factorial, term, first, second = 0, 0, 1, 1, 1, 1
+    while abs(term) > 1e-40:
+        k, first, second = k + 1, second, first + second
+        factorial *= k
+        term = (2 + np.sin(x[0])) ** k / factorial
+        total += term * first * (2 * k + 1)
+    return total
+
+
+@rolled
 def nested_whiles(x):
     total, outer = 0, 3 + abs(x[0])
     while outer > 1:
@@ -308,6 +319,9 @@ def python_s_own_integers(x):
     count, total, names = 1, 0, {"b3": 2.0}
     for _ in range(70):
         count, total = count * 2, total + x[0] / count
+    for _ in range(40):
+        count = (count * 6364136223846793005 + 1) % 2**61
+        total += count % 7 * x[0]
     for t in range(40):
         total += names.get(f"b{t}", 0) * x[1]
     for t in range(40):

@@ -1,7 +1,7 @@
 """Joins the paths through one turn, and those that follow the loop, by a loop of the graph."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from sievewalk.graph import Node, constant, loops, ops, variable
 from sievewalk.graph.node import ancestry, dependents
@@ -35,7 +35,7 @@ def close(turn: Turn, body: Tree, after: Tree | None) -> Tree:
     )
     own = {turn.counter, *turn.initial}
     ordered = ancestry([goes_on, *updates])
-    _check(turn, ordered, own)
+    _check(turn, loop.updates, ordered, own)
     counted = dependents(ordered, [turn.counter])
     reads_rows = any(
         node.op in ("gather", "scatter_add") and not counted.isdisjoint(node.args[1:]) for node in ordered
@@ -61,16 +61,23 @@ def _decline(turn: Turn) -> None:
         raise Revised
 
 
-def _check(turn: Turn, ordered: list[Node], own: set[Node]) -> None:
+def _check(turn: Turn, updates: Mapping[Node, Node], ordered: list[Node], own: set[Node]) -> None:
     inputs = ancestry([*ordered, *turn.initial.values()])
     if not any(node.op == "variable" and node not in own for node in inputs):
         _decline(turn)  # its results are data, which NumPy itself can work on
-    growing = dependents(ordered, [each for each in turn.initial if each.dtype is int])
-    for node in ordered:
-        if node.dtype is int and node.op in ("multiply", "left_shift") and not growing.isdisjoint(node.args):
-            _decline(turn)
-        if node.dtype is int and node.op == "add" and growing.issuperset(node.args):
-            _decline(turn)  # Python's integers do not overflow
+    integers = [node for node in ordered if node.dtype is int]
+    if any(node.op == "left_shift" for node in integers):
+        refuse("a loop shifts bits, which may overflow", where=turn.line)
+    whole = {old: new for old, new in updates.items() if old.dtype is int and not old.shape}
+    for old, new in whole.items():
+        cycle = [each for each in needed(whole, [new]) if old in needed(whole, [whole[each]])]
+        growing = dependents(integers, cycle)
+        for node in growing.intersection(ancestry([new])):
+            if node.op == "multiply" or (node.op in ("add", "subtract") and growing.issuperset(node.args)):
+                turn.carry_as_float(old)  # such as a factorial, as Python's integers do not overflow
+    rounded = dependents(ordered, turn.large_integers)
+    if any(node.op in ("fmod", "floor", "to_int") for node in rounded):
+        refuse("a loop needs integers that may not fit in 64 bits", where=turn.line)
 
 
 def _until_exit(

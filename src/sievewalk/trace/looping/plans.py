@@ -23,6 +23,7 @@ class Plan:
     peeled: int = 0  # turns that run before the rolled ones, until the state has its lasting form
     changed: set[Key] = field(default_factory=set)  # the places that are assigned, and the arrays written to
     floats: set[Key] = field(default_factory=set)  # numbers that start as integers
+    large: set[Key] = field(default_factory=set)  # those of them that would stay integers, but may overflow
     unbound: dict[Key, Any] = field(default_factory=dict)  # a first value for variables that have none
     shared: set[Key] = field(
         default_factory=set

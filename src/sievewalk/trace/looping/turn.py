@@ -7,7 +7,7 @@ from sievewalk.graph.node import broadcast
 from sievewalk.trace.looping.iterables import Rows, form_of
 from sievewalk.trace.looping.lists import Growing
 from sievewalk.trace.looping.places import ABSENT, Snapshot
-from sievewalk.trace.looping.plans import Abandoned, Key, Plan
+from sievewalk.trace.looping.plans import Abandoned, Key, Plan, Revised
 from sievewalk.trace.session import Path, refuse, users_line
 from sievewalk.trace.traced import Traced, node_of
 
@@ -215,6 +215,18 @@ class Turn:
         if not shared <= self.plan.shared:
             self.plan.shared |= shared
             self._revise()
+
+    @property
+    def large_integers(self) -> list[Node]:
+        return [node for node, leaf in self._leaves().items() if leaf in self.plan.large]
+
+    def carry_as_float(self, placeholder: Node) -> NoReturn:
+        for each in self.plan.floats, self.plan.large:
+            each.add(self._leaves()[placeholder])
+        raise Revised
+
+    def _leaves(self) -> dict[Node, Key]:
+        return {node: (key, at) for key, (_, nodes, _) in self._firsts.items() for at, node in enumerate(nodes)}
 
     def finish(self) -> None:
         """After the last turn of a `for` loop, give the user's lists back, with their new entries."""
