@@ -21,6 +21,8 @@ y = np.random.default_rng(1).normal(size=120)
 table = np.random.default_rng(2).normal(size=(120, 3))
 gappy = np.where(y > 1, np.nan, y)
 listed, series, groups = y.tolist(), pd.Series(y), np.arange(120) % 40
+frame = pd.DataFrame({"a": y, "b": table[:, 0]})
+records = frame.to_dict("records")
 ROLLED, UNROLLED = [], []
 
 
@@ -190,6 +192,25 @@ def appended(x):
 
 
 @rolled
+def lists_and_frames(x):
+    level = 0
+    for t in range(1, len(y)):
+        level = np.tanh(level * x[0] + listed[t - 1] + series[t] * frame.b.iloc[-t] + records[t]["b"])
+    for other, value in zip(frame.b, frame["a"], strict=True):
+        level = np.sin(level + x[1] * other + value)
+    return level
+
+
+@rolled
+def panel(x):
+    levels = np.zeros((40, 40))
+    for i in range(40):
+        for t in range(1, 40):
+            levels[i, t] = x[0] * levels[i, t - 1] / 9 + y[i + t]
+    return np.sum(levels**2)
+
+
+@rolled
 def starts_from_none(x):
     previous, total = None, 0
     for value in series:
@@ -350,7 +371,12 @@ def changes_what_it_runs_over(x):
     for value in values:
         values[-1] = x[0]
         total += value
-    return total
+    rows = [[value, 0.0] for value in listed[:40]]
+    for t in range(40):
+        rows[t][1] = x[1]
+    for row in rows:
+        row[0] *= x[2]
+    return total + rows[5][0] * rows[6][1]
 
 
 @unrolled

@@ -8,7 +8,9 @@ import numpy as np
 
 from sievewalk.graph import Node, constant, ops
 from sievewalk.trace.looping.closing import close
+from sievewalk.trace.looping.iterables import check_copies
 from sievewalk.trace.looping.plans import Abandoned, Mode, Revised
+from sievewalk.trace.looping.turn import Turn
 from sievewalk.trace.outcomes import Branch, Outcome, Tree, finished, merged, spoiled
 from sievewalk.trace.session import (
     MOST_PATHS,
@@ -51,7 +53,7 @@ def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_d
             first_failure = first_failure or error
     values = finished(outcome)
     for message, endless in outcome.endless.items():
-        if outcome.values is None:
+        if outcome.values is None and not is_density:
             refuse("nothing ends the loop", where=message.partition(": ")[0])
         marked = (
             ops.apply("held", endless, detail=message) > 0
@@ -102,7 +104,9 @@ def _all_paths(
             condition = decisions.pop()[0]
             if turn := path.turns.get(condition):
                 path.entering = turn.plan
-                tree = close(turn, tree, None) if turn.length is None else close(turn, waiting.pop(), tree)
+                tree = (
+                    _closed(turn, tree, None) if turn.length is None else _closed(turn, waiting.pop(), tree)
+                )
                 path.entering = None
             else:
                 tree = Branch(condition, waiting.pop(), tree)
@@ -111,6 +115,16 @@ def _all_paths(
         waiting.append(tree)
         planned = [way for _, way in decisions[:-1]] + [False]
     return refuse(TOO_MANY_PATHS, where=path.lines[-1])
+
+
+def _closed(turn: Turn, body: Tree, after: Tree | None) -> Tree:
+    """Any error here is a reason to unroll the loop, since Python would not have raised it."""
+    try:
+        return close(turn, body, after)
+    except Revised, UntraceableError:
+        raise
+    except Exception as error:
+        refuse(f"the loop cannot be compiled: {type(error).__name__}: {error}", where=turn.line)
 
 
 def _doubles_in_a_loop(depths: list[int], path: Path) -> bool:
@@ -124,6 +138,7 @@ def follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density:
     try:
         with np.errstate(all="ignore"):
             values = run()
+            check_copies(path)
     except Abandoned:
         return _abandoned(path)
     except Exception as error:

@@ -10,7 +10,6 @@ from sievewalk.graph.node import ancestry
 from sievewalk.graph.rewrite import substitute
 from sievewalk.trace.session import (
     MOST_VALUES,
-    Path,
     Range,
     current_path,
     current_session,
@@ -54,7 +53,7 @@ def enumerated(root: Node) -> Array | None:
 
     path = current_path.get()
     unknown = [node for node in ancestry([root], is_choice) if is_choice(node) or node.op == "variable"]
-    if path is not None and path.turns and _changes_by_turn(unknown, path):
+    if changes_by_turn(unknown):
         return None
     spans = [range_of(node) if is_choice(node) else _ANY for node in unknown]
     if path is None or not math.prod(high - low + 1 for low, high in spans) <= MOST_VALUES:
@@ -66,7 +65,11 @@ def enumerated(root: Node) -> Array | None:
     return substitute([root], path.pinned)[0].value
 
 
-def _changes_by_turn(nodes: list[Node], path: Path) -> bool:
+def changes_by_turn(nodes: list[Node]) -> bool:
+    """Whether any of them uses the counter or the state of a rolled loop."""
+    path = current_path.get()
+    if path is None or not path.turns:
+        return False
     own = {each for turn in path.turns.values() for each in (turn.counter, *turn.initial)}
     return not own.isdisjoint(ancestry(nodes))
 

@@ -86,6 +86,7 @@ class Path:
     building: dict[FrameType, list[Any]] = field(default_factory=dict)  # the lists of comprehensions
     entering: Plan | None = None  # of the loop that is being opened or closed
     frozen: set[Any] = field(default_factory=set)  # stores that have copies where Python has other names
+    copies: list[Any] = field(default_factory=list)  # of the items of lists, with what each first held
     doubt: str | None = None  # why a placeholder may have behaved unlike the Python number that it replaces
     ended: tuple[Node, list[Node]] | None = None  # at the head of this loop, with this state
     is_revised: bool = False

@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Array, Node, Shape, arrays, constant
-from sievewalk.graph.node import ancestry, intern
+from sievewalk.graph.node import intern
 from sievewalk.trace import ranges
-from sievewalk.trace.looping.plans import Abandoned, Mode
 from sievewalk.trace.registry import RULES
 from sievewalk.trace.session import (
-    Path,
     count_operation,
     current_path,
     current_session,
@@ -27,7 +25,7 @@ from sievewalk.trace.session import (
 from sievewalk.trace.stand_in import BINARY
 from sievewalk.trace.stand_in import StandIn as StandIn
 from sievewalk.trace.storage import Store
-from sievewalk.trace.windows import Window, window
+from sievewalk.trace.windows import Window, prefer_unrolled, window
 
 Move = Callable[[Array], Any]
 
@@ -187,8 +185,10 @@ class Traced(StandIn):
             found = window(
                 self._store, [self.locate(each) for each in arrays.coordinates(self._store.shape)], parts
             )
-        if found is None:
-            _check_selection(key, path)
+        for part in key if isinstance(key, tuple) else [key]:
+            ends = [part.start, part.stop] if isinstance(part, slice) else [part] * _is_boolean(part)
+            if found is None:
+                prefer_unrolled(path, [each.node for each in ends if isinstance(each, Traced)])
         return found
 
     def __getattr__(self, name: str) -> Any:
@@ -226,19 +226,6 @@ def _basic(part: Any) -> Any:
 
 def _is_boolean(value: Any) -> bool:
     return isinstance(value, bool | np.bool_) or (isinstance(value, Traced) and value.dtype.kind == "b")
-
-
-def _check_selection(key: Any, path: Path) -> None:
-    """Unrolled, `y[group == j]` or `y[:t]` has a known length, and costs no more than that."""
-    for part in key if isinstance(key, tuple) else [key]:
-        ends = [part.start, part.stop] if isinstance(part, slice) else [part] * _is_boolean(part)
-        used = set(ancestry([each.node for each in ends if isinstance(each, Traced)]))
-        for turn in path.turns.values():
-            if turn.counter in used and isinstance(part, slice):
-                refuse("a loop takes a slice whose length changes from turn to turn")
-            if turn.counter in used and turn.plan.mode is not Mode.FORCED:
-                turn.plan.mode, path.is_revised = Mode.DECLINED, True
-                raise Abandoned
 
 
 def _on_floats(op: str, general: Callable[[Any, Any], Any], *, swapped: bool) -> Callable[[Traced, Any], Any]:

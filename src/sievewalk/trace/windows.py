@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Array, Node, arrays, constant, ops
-from sievewalk.graph.node import broadcast
+from sievewalk.graph.node import ancestry, broadcast
 from sievewalk.graph.passes.filling import put
 from sievewalk.trace import ranges
-from sievewalk.trace.session import count_operation, refuse
+from sievewalk.trace.looping.plans import Abandoned, Mode
+from sievewalk.trace.session import Path, count_operation, refuse
 from sievewalk.trace.storage import Store
 
 
@@ -104,3 +105,12 @@ def _composed(coordinate: Array, picked: list[Node]) -> Node:
             line = np.moveaxis(coordinate, axis, -1)[(0,) * (coordinate.ndim - 1)]
             return each if np.array_equal(line, np.arange(len(line))) else arrays.gather(line, [each])
     return arrays.gather(coordinate, picked)
+
+
+def prefer_unrolled(path: Path, selectors: list[Node]) -> None:
+    """Unrolled, `y[group == j]` or `y[:t]` has a known length, and costs no more than that."""
+    used = ancestry(selectors)
+    for turn in path.turns.values():
+        if turn.counter in used and turn.plan.mode is not Mode.FORCED:
+            turn.plan.mode, path.is_revised = Mode.DECLINED, True
+            raise Abandoned

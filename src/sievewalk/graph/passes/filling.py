@@ -15,7 +15,7 @@ from sievewalk.graph.passes.fission import Recurrence
 from sievewalk.graph.passes.tabulate import TooManyValuesError, tabulate
 from sievewalk.graph.rewrite import rebuild, substitute
 
-_MOST_WRITES = 100  # in one turn
+MOST_WRITES = 100  # in one turn
 _MOST_POSITIONS = 2**23  # of one read or write, over all turns
 
 
@@ -129,7 +129,7 @@ class _Filled:
             self._new[node] = rebuild(node, [self._new[arg] for arg in node.args])
         elif node.op == "gather" and self._versions.isdisjoint(node.args[1:]):
             self._new[node] = self._read(node.args[0], self._table(node.args[1:], node.shape))
-        elif (scatter := _scatter_of(node)) is not None and len(self._tables) < _MOST_WRITES:
+        elif (scatter := _scatter_of(node)) is not None and len(self._tables) < MOST_WRITES:
             self._tables[node] = self._table(scatter.args[1:], scatter.args[0].shape)
             self._versions.add(node)
         elif node.op == "where" and not node.args[0].shape and self._versions.issuperset(node.args[1:]):

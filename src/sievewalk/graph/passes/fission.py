@@ -13,9 +13,10 @@ from sievewalk.graph import arrays, loops, ops
 from sievewalk.graph.node import Node, ancestry, broadcast, constant, dependents
 from sievewalk.graph.passes.tabulate import tabulate
 from sievewalk.graph.rewrite import substitute
+from sievewalk.graph.values import is_elementwise
 
 _MOST_ENTRIES = 2**23  # of an array that has an axis for the turns
-_NO_FURTHER_AXIS = ("loop", "callback", "cholesky", "solve_lower", "sparse_ldl", "sparse_solve")
+_TAKE_A_FURTHER_AXIS = ("variable", "broadcast", "gather", "scatter_add", "reduce", "concatenate")
 
 
 class Recurrence(NamedTuple):
@@ -80,6 +81,10 @@ def _addends(update: Node, total: Node) -> list[Node] | None:
     return [broadcast(each, total.shape) for each in found[update]] if update in found else None
 
 
+def _can_tabulate(node: Node, count: int) -> bool:
+    return (is_elementwise(node) or node.op in _TAKE_A_FURTHER_AXIS) and node.size * count <= _MOST_ENTRIES
+
+
 def split_loop(loop: Recurrence, outputs: Sequence[Node], wanted: Sequence[Node]) -> Split:
     """The last values of the wanted placeholders, and the outputs of all turns."""
     updates, count = (
@@ -98,7 +103,7 @@ def split_loop(loop: Recurrence, outputs: Sequence[Node], wanted: Sequence[Node]
     varying = dependents(ordered, [loop.counter, *updates])
     awkward = dependents(
         ordered,
-        [each for each in varying if each.op in _NO_FURTHER_AXIS or each.size * count > _MOST_ENTRIES],
+        [each for each in varying if not _can_tabulate(each, count)],
     )
     carried = needed(
         updates,

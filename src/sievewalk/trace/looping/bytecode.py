@@ -19,13 +19,14 @@ _NO_COLUMNS, _NO_LINE = 13, 15
 
 
 class Hooks(NamedTuple):
-    """Each takes the offset of the loop's head. The first three also take a value, and give what replaces it."""
+    """Each takes its own offset and a value, and gives what replaces the value. Those of `while` ignore theirs."""
 
     iterate: Callable[[int, Any], Any]  # the iterable of a `for` statement
     comprehend: Callable[[int, Any], Any]  # the iterator of a comprehension or a generator expression
     build: Callable[[int, Any], Any]  # the empty list of a comprehension
     enter: Callable[[int, Any], Any]  # before a `while`
     turn: Callable[[int, Any], Any]  # before each test of a `while`
+    subscript: Callable[[int, Any], Any]  # gives `a[b]` for the pair (a, b)
 
 
 class _Hook:
@@ -98,7 +99,9 @@ def with_hooks(code: CodeType, hooks: Hooks) -> CodeType:
         if at in before:
             pieces.append(_Piece(call(before[at], at), line, handler))
         returns.setdefault(at, len(pieces))
-        if each.jump_target is None:
+        if code.co_code[at : each.end_offset] == _subscript():
+            pieces.append(_Piece(_encoded("BUILD_TUPLE", 2) + call(hooks.subscript, at), line, handler))
+        elif each.jump_target is None:
             pieces.append(_Piece(code.co_code[at : each.end_offset], line, handler))
         else:
             caches = bytes(each.end_offset - each.cache_offset)

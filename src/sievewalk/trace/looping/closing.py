@@ -1,23 +1,25 @@
 """Joins the paths through one turn, and those that follow the loop, by a loop of the graph."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from sievewalk.graph import Node, constant, loops, ops, variable
 from sievewalk.graph.node import ancestry, dependents
-from sievewalk.graph.passes.filling import without_filled_arrays
+from sievewalk.graph.passes.filling import MOST_WRITES, without_filled_arrays
 from sievewalk.graph.passes.fission import Recurrence, needed, split_loop
 from sievewalk.graph.passes.tabulate import TooManyValuesError
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
 from sievewalk.trace.looping.plans import Mode, Revised
-from sievewalk.trace.looping.turn import Turn
+from sievewalk.trace.looping.turn import TOO_LARGE, Turn
 from sievewalk.trace.outcomes import Branch, Outcome, Tree, merged, nodes_of, pruned, substituted, test_of
 from sievewalk.trace.session import MOST_TURNS, refuse
 
 MOST_WHILE_TURNS, LEAST_WHILE_TURNS = 10_000, 300
 _HISTORY = 2**18  # numbers that a gradient may set aside for the states of a loop of varying length
 _EXPECTED_TURNS = 10
+_MOST_UNROLLED, _MOST_LOOPS = 200, 64  # turns of an inner loop, and copies of one, that may keep units apart
 _MOST_COPIED = 2**20  # entries, over all turns, of arrays that are carried whole although few entries change
 
 
@@ -41,6 +43,11 @@ def close(turn: Turn, body: Tree, after: Tree | None) -> Tree:
         node.op in ("gather", "scatter_add") and not counted.isdisjoint(node.args[1:]) for node in ordered
     )
     used = set(ancestry(nodes_of(exits) + nodes_of(after)))
+    if any(
+        node.op in ("fmod", "floor", "to_int")
+        for node in dependents(ancestry([*ordered, *used]), turn.large_integers)
+    ):
+        refuse(TOO_LARGE, where=turn.line)
     if turn.length is None or (exits is not None and not reads_rows):
         stopped, last, limit = _until_exit(turn, loop, goes_on, used)
         if turn.length is None or limit < turn.length:
@@ -74,10 +81,9 @@ def _check(turn: Turn, updates: Mapping[Node, Node], ordered: list[Node], own: s
         growing = dependents(integers, cycle)
         for node in growing.intersection(ancestry([new])):
             if node.op == "multiply" or (node.op in ("add", "subtract") and growing.issuperset(node.args)):
+                if turn.length is not None:
+                    _decline(turn)
                 turn.carry_as_float(old)  # such as a factorial, as Python's integers do not overflow
-    rounded = dependents(ordered, turn.large_integers)
-    if any(node.op in ("fmod", "floor", "to_int") for node in rounded):
-        refuse("a loop needs integers that may not fit in 64 bits", where=turn.line)
 
 
 def _until_exit(
@@ -129,17 +135,32 @@ def _over_rows(
     rest, outputs, assemble = without_filled_arrays(whole)
     for old, new in rest.updates.items():
         is_filled = any(each.op == "scatter_add" and each.shape == old.shape for each in ancestry([new]))
-        if is_filled and old.size > 64 and old.size * loop.length > _MOST_COPIED:
-            _decline(turn)
+        repeats = loop.length * math.prod(each.length or 1 for each in turn.around)
+        if is_filled and old.size > 64 and old.size * repeats > _MOST_COPIED:
+            # With only one of two nested loops rolled, the positions depend on a single counter.
+            _decline(turn.around[-1] if turn.around and loop.length > MOST_WRITES else turn)
     split = split_loop(rest, outputs, [each for each in wanted if each in rest.updates])
     if split.is_only_repeated and any(
         node.op == "variable" and node.size >= loop.length and node not in initial
         for node in ancestry(updates.values())
     ):
-        _decline(turn)  # each turn may have parameters of its own, which a loop of the graph would hide
+        _keep_units_apart(turn, loop.length)
     _relabel(turn, split.tabulated, split.tabled)
     last = split.last | assemble(split.stacks)
     return last[stopped], last | ({turn.counter: last[taken]} if freezes else {})
+
+
+def _keep_units_apart(turn: Turn, length: int) -> None:
+    """Each turn may have parameters of its own, which a loop of the graph would hide.
+
+    If loops inside it are unrolled, it becomes whole-array operations. Or else it is unrolled itself.
+    """
+    for plan, turns in turn.plan.inner.items():
+        if plan.mode is Mode.ROLLED and turns is not None and turns <= min(2 * length, _MOST_UNROLLED):
+            plan.mode = Mode.DECLINED
+            raise Revised
+    if length <= _MOST_LOOPS or not turn.plan.inner:
+        _decline(turn)
 
 
 def _relabel(turn: Turn, change: Callable[[list[Node]], list[Node]], replaced: set[Node]) -> None:

@@ -8,11 +8,12 @@ from types import CodeType, FrameType
 from typing import Any
 
 from sievewalk.trace.looping.bytecode import Hooks, with_hooks
-from sievewalk.trace.looping.iterables import Rows, rows_of
+from sievewalk.trace.looping.iterables import Rows, item_of, rows_of
 from sievewalk.trace.looping.places import Snapshot
 from sievewalk.trace.looping.plans import Abandoned, Mode, Plan
 from sievewalk.trace.looping.turn import Turn, appended, start_again
 from sievewalk.trace.session import Path, current_path, decide, user_frames
+from sievewalk.trace.traced import Traced
 
 _LONG = 32  # turns, from which a `for` loop is rolled
 _SHORT = 6  # up to which it is unrolled even if each turn branches
@@ -66,6 +67,12 @@ def _turn(site: int, _: Any) -> None:
         path.lines.append(visit.turn.line)
     else:
         visit.count_turn()
+
+
+def _subscript(site: int, pair: tuple[Any, Any]) -> Any:
+    holder, key = pair
+    is_rolling = type(key) is Traced and (path := current_path.get()) and path.turns
+    return item_of(holder, key) if is_rolling else holder[key]
 
 
 def _build(site: int, empty: list[Any]) -> list[Any]:
@@ -125,7 +132,7 @@ def _rolled(visit: _Visit, items: Iterator[Any], rows: Rows, built: list[Any] | 
 @functools.lru_cache(maxsize=1024)
 def _hooked(code: CodeType, filename: str) -> CodeType:
     """Code objects from different files can be equal."""
-    return with_hooks(code, Hooks(_iterate, _comprehend, _build, _enter, _turn))
+    return with_hooks(code, Hooks(_iterate, _comprehend, _build, _enter, _turn, _subscript))
 
 
 def hooked(code: CodeType) -> CodeType:

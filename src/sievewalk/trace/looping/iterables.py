@@ -1,13 +1,18 @@
 """What a `for` loop runs over, as a function of the number of the turn."""
 
 import numbers
+import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from sievewalk.graph import Node, trees
 from sievewalk.trace.dispatch import adopt
 from sievewalk.trace.foreign import Foreign
-from sievewalk.trace.session import active_path, refuse
+from sievewalk.trace.ranges import changes_by_turn, checked, require_between
+from sievewalk.trace.session import Path, active_path, refuse
 from sievewalk.trace.traced import Traced, node_of, wrap
 
 _ITERATORS = tuple(type(way(each)) for way in (iter, reversed) for each in ([0], (0,), range(1)))
@@ -49,17 +54,32 @@ def rows_of(iterable: Any) -> Rows | None:
 
 def _mapped(function: Any, inner: Any) -> Rows | None:
     """Arrays and Series are iterated through `map`."""
-    if function is adopt and type(inner) is map:
-        read, positions = cast(Any, inner).__reduce__()[1][:2]
-        if getattr(read, "__name__", "") == "item":
-            return (
-                _mapped(Traced(node_of(read.__self__)).__getitem__, positions)
-                if read.__self__.dtype.kind in "biuf"
-                else None
-            )
-    if getattr(function, "__func__", None) is Traced.__getitem__ and (rows := rows_of(inner)):
-        return rows._replace(row=lambda turn: function(rows.row(turn)))
-    return None
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if type(owner) is np.ndarray and name == "item" and owner.dtype.kind in "biuf":
+        function = Traced(owner).__getitem__
+    elif not (function is adopt or (type(owner) is Traced and name == "__getitem__")):
+        return None
+    rows = rows_of(inner)
+    return None if rows is None else rows._replace(row=lambda turn: function(rows.row(turn)))
+
+
+def item_of(holder: Any, key: Traced) -> Any:
+    """`holder[key]`, where a list or a Series would ask for a real integer."""
+    if key.shape or key.dtype.kind != "i" or not changes_by_turn([key.node]):
+        return holder[key]
+    if type(holder) in (list, tuple) and holder:
+        return _picked(holder, checked(key.node, len(holder)))
+    pandas, real = sys.modules.get("pandas"), holder.value if type(holder) is Foreign else None
+    if (
+        pandas
+        and type(real).__name__ == "_iLocIndexer"
+        and isinstance(series := cast(Any, real).obj, pandas.Series)
+    ):
+        return adopt(series.to_numpy())[key]
+    if pandas and isinstance(real, pandas.Series) and real.index.equals(pandas.RangeIndex(len(real))):
+        require_between(key.node, 0, len(real) - 1)
+        return adopt(real.to_numpy())[key]
+    return holder[key]
 
 
 def _part(sequence: Any, positions: range | None) -> Rows:
@@ -75,7 +95,22 @@ def _part(sequence: Any, positions: range | None) -> Rows:
 
 
 def _picked(items: Sequence[Any], position: Node) -> Any:
-    return trees.refill(items[0], [frozen(each[position]) for each in columns(items)])
+    return copy_like(items[0], [each[position] for each in columns(items)])
+
+
+def copy_like(item: Any, nodes: Sequence[Node]) -> Any:
+    """What stands for an item of a list. It is a copy, so it must not be changed."""
+    leaves = [_frozen(each) for each in nodes]
+    copy = trees.refill(item, leaves)
+    if not isinstance(copy, Traced):
+        active_path().copies.append((copy, form_of(copy), leaves))
+    return copy
+
+
+def check_copies(path: Path) -> None:
+    for copy, form, leaves in path.copies:
+        if form_of(copy) != form or any(map(operator.is_not, trees.leaves(copy), leaves, strict=True)):
+            refuse("a loop changes an item of a list; use an array")
 
 
 def form_of(value: Any) -> Any:
@@ -102,8 +137,7 @@ def columns(items: Sequence[Any]) -> list[Node]:
     return [node_of(column) for column in zip(*leaves, strict=True)]
 
 
-def frozen(node: Node) -> Any:
-    """A copy of what may have other names in Python, through which a write would show."""
+def _frozen(node: Node) -> Any:
     value = wrap(node)
     if node.shape:
         active_path().frozen.add(value.store)

@@ -8,7 +8,7 @@ import numpy as np
 from sievewalk.graph import Node, arrays, constant, ops, trees
 from sievewalk.graph.node import broadcast, intern
 from sievewalk.graph.passes.filling import put
-from sievewalk.trace.looping.iterables import columns, form_of, frozen
+from sievewalk.trace.looping.iterables import columns, copy_like, form_of
 from sievewalk.trace.session import active_path, refuse
 from sievewalk.trace.traced import StandIn, node_of
 
@@ -59,7 +59,7 @@ class Growing(StandIn):
             return self.real_value()
         index = ops.where(index < 0, index + self._length(), index)
         active_path().fault |= (index < 0) | (index >= self._length())
-        return trees.refill(self._entry, [frozen(buffer[index]) for buffer in self.buffers])
+        return copy_like(self._entry, [buffer[index] for buffer in self.buffers])
 
     def end_turn(self) -> list[Node]:
         if self._added != self._each_turn:
@@ -77,5 +77,5 @@ class Growing(StandIn):
                 intern("gather", (buffer, constant(at), *within), shape, buffer.dtype) for at in positions
             ]
             rows.update((node, (buffer, position)) for node, position in zip(nodes, positions, strict=True))
-            leaves.append(map(frozen, nodes))
-        return [trees.refill(self._entry, each) for each in zip(*leaves, strict=True)]
+            leaves.append(nodes)
+        return [copy_like(self._entry, each) for each in zip(*leaves, strict=True)]

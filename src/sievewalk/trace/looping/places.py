@@ -38,6 +38,8 @@ def _members(holder: Any) -> dict[Hashable, Any]:
         return {
             name: value for name, value in holder.items() if name.isidentifier() and not name.startswith("__")
         }
+    if isinstance(holder, ForeignDataFrame):
+        return dict([*holder.added.items()])
     if isinstance(holder, CellType):
         return {} if holder == CellType() else {"cell_contents": holder.cell_contents}
     if isinstance(holder, FunctionType):
@@ -94,7 +96,7 @@ class Snapshot:
                     self.references[id(value.store.root)].append(key)
                     self.stores.setdefault(value.store.root, key)
                 continue
-            if isinstance(value, Iterator) or (isinstance(value, Foreign) and value.is_private):
+            if value.is_private if isinstance(value, Foreign) else isinstance(value, Iterator):
                 refuse("a loop can reach an iterator or a random generator, which it may advance")
             self.references[id(value)].append(key)
             if len(self.references[id(value)]) == 1:

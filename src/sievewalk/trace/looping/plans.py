@@ -31,6 +31,9 @@ class Plan:
     appended: dict[Key, tuple[int, Any]] | None = (
         None  # for each list, how many entries a turn adds, and one such
     )
+    inner: dict[Plan, int | None] = field(
+        default_factory=dict
+    )  # the loops rolled inside it, with their lengths
     has_faults: bool = False
     failed_within: set[Plan] = field(default_factory=set)  # loops that were rolled around it when it failed
     was_retried: bool = False

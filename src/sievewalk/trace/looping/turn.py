@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from sievewalk.graph import Node, constant, ops, trees, variable
 from sievewalk.graph.node import broadcast
-from sievewalk.trace.looping.iterables import Rows, form_of
+from sievewalk.trace.looping.iterables import Rows, check_copies, form_of
 from sievewalk.trace.looping.lists import Growing
 from sievewalk.trace.looping.places import ABSENT, Snapshot
 from sievewalk.trace.looping.plans import Abandoned, Key, Plan, Revised
@@ -12,6 +12,7 @@ from sievewalk.trace.session import Path, refuse, users_line
 from sievewalk.trace.traced import Traced, node_of
 
 _MOST_PEELED, _MOST_REVISIONS = 2, 24
+TOO_LARGE = "a loop needs integers that may not fit in 64 bits"
 BUILT: Key = ("other", 0)  # the list of a comprehension
 
 
@@ -67,6 +68,9 @@ class Turn:
         self.is_over = False
         self.initial: dict[Node, Node] = {}
         path.session.ranges[self.counter] = (0, float("inf") if self.length is None else self.length - 1)
+        self.around = [each for each in path.turns.values() if each.length is not None and not each.is_over]
+        for each in self.around:
+            each.plan.inner[plan] = self.length
         path.turns[self.marker] = self
         self._before = before = Snapshot(built, *(rows.sources if rows else ()))
         self._lists = {key: self._growing(key, *each) for key, each in (plan.appended or {}).items()}
@@ -85,7 +89,6 @@ class Turn:
         self._fault = path.fault
         self.row = rows.row(self.counter + plan.peeled) if rows else None
         path.entering = None
-        self._row = repr(form_of(self.row)), trees.leaves(self.row)
 
     def _placeholder(self, first: Node) -> Node:
         placeholder = variable(first.shape, first.dtype, (self._name, len(self.initial)))
@@ -110,6 +113,8 @@ class Turn:
             self._peel(key)
         placeholders = []
         for number, leaf in enumerate(trees.leaves(value)):
+            if type(leaf) is int and abs(leaf) > 2**53:
+                refuse(TOO_LARGE)
             first = node_of(leaf)
             placeholders.append(
                 self._placeholder(ops.cast(first, float) if (key, number) in self.plan.floats else first)
@@ -149,10 +154,7 @@ class Turn:
             count = len(before.holders[BUILT][1])
             self._lists[BUILT].extend(self.built[count:])
             del self.built[count:]
-        if self._row[0] != repr(form_of(self.row)) or any(
-            old is not new for old, new in zip(self._row[1], trees.leaves(self.row), strict=True)
-        ):
-            refuse("a loop changes the items of the list that it runs over", where=self.line)
+        check_copies(path)
         written = [store for store, count in self._writes.items() if store.writes != count]
         if not path.frozen.isdisjoint(written):
             refuse(
@@ -226,7 +228,9 @@ class Turn:
         raise Revised
 
     def _leaves(self) -> dict[Node, Key]:
-        return {node: (key, at) for key, (_, nodes, _) in self._firsts.items() for at, node in enumerate(nodes)}
+        return {
+            node: (key, at) for key, (_, nodes, _) in self._firsts.items() for at, node in enumerate(nodes)
+        }
 
     def finish(self) -> None:
         """After the last turn of a `for` loop, give the user's lists back, with their new entries."""
