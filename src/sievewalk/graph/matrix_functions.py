@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from sievewalk.graph import arrays, loops, ops
+from sievewalk.graph.formulas import outlined
 from sievewalk.graph.linear_algebra import flipped, over_stack, solve, square
 from sievewalk.graph.node import Node, Operand, constant
 
@@ -102,7 +103,7 @@ def _exponential(matrix: Node) -> Node:
 
 def expm(matrix: Operand) -> Node:
     """Scaling and squaring (Moler and Van Loan 2003), with the series summed as by Paterson and Stockmeyer (1973)."""
-    return over_stack(_exponential, square(matrix))
+    return over_stack(lambda each: outlined(_exponential, each), square(matrix))
 
 
 def _lyapunov_directly(a: Node, q: Node) -> Node:
