@@ -21,7 +21,7 @@ points = np.linspace(0, 1, 6)
 
 
 def test_one_line_names_the_obstacle(capsys):
-    model = Model(lambda x: -integrate.quad(lambda t: t * x, 0, 1)[0], x=Real())
+    model = Model(lambda x: -integrate.quad(lambda t: t * x, 0, 1, full_output=1)[0], x=Real())
     assert not model.compiled and model.log_density(x=3) == pytest.approx(-1.5)
     assert "test_callback.py, line" in model.explain() and "\n" not in model.explain()
     assert not capsys.readouterr().err

@@ -22,7 +22,7 @@ x_column, frame = x[:, None], pd.DataFrame({"x": x, "y": y})
 
 
 def outside(mu):
-    return integrate.quad(lambda t: mu, 0, 1)[0]
+    return integrate.quad(lambda t: mu, 0, 1, full_output=1)[0]
 
 
 def normal(mu, data=y):

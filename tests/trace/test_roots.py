@@ -45,12 +45,16 @@ def market_slopes(x, p):
         lambda p: optimize.brenth(kinked, 0, 9 + p[1], p[0]),
         lambda p: optimize.bisect(lambda x: special.gammainc(x, 2.0) - p[0], 0.01, 9),
         lambda p: optimize.newton(cubic, 1, args=tuple(p)),
-        lambda p: optimize.newton(cubic, p[:1], lambda x, a: 3 * x**2 + a, (p[1],), fprime2=lambda x, a: 6 * x),
+        lambda p: optimize.newton(
+            cubic, p[:1], lambda x, a: 3 * x**2 + a, (p[1],), fprime2=lambda x, a: 6 * x
+        ),
         lambda p: optimize.newton(kepler, PHASES, lambda x, e: 1 - e * np.cos(x), (p[0],)),
         lambda p: optimize.newton(lambda x: kepler(x, p[0]), np.full(70, np.pi), full_output=True).root,
         lambda p: optimize.root_scalar(cubic, p[0], bracket=[0, 2]).root,
         lambda p: optimize.root_scalar(cubic, p[0], x0=1).root,
-        lambda p: optimize.fixed_point(lambda x: np.cos(p * x[::-1]), np.ones(2), xtol=1e-12, method="iteration"),
+        lambda p: optimize.fixed_point(
+            lambda x: np.cos(p * x[::-1]), np.ones(2), xtol=1e-12, method="iteration"
+        ),
         lambda p: optimize.fixed_point(lambda x: np.exp(-p[0] * x), 1.0),
         lambda p: optimize.fsolve(market, [1, 1], (p,), xtol=1e-12),
         lambda p: optimize.fsolve(lambda x: cubic(x, p[0]), 0.5),
@@ -79,7 +83,9 @@ def guarded(search):
 
 
 def flagged(p):
-    x, _, flag, _ = optimize.fsolve(lambda x: [x @ x - 2 - p[0], x[0] * x[1] - p[1]], [1, 0.3], full_output=True)
+    x, _, flag, _ = optimize.fsolve(
+        lambda x: [x @ x - 2 - p[0], x[0] * x[1] - p[1]], [1, 0.3], full_output=True
+    )
     return x[0] if flag == 1 else 100.0
 
 
@@ -91,7 +97,9 @@ def flagged(p):
         lambda p: optimize.bisect(wavy, -3, 4, (p,)),
         lambda p: optimize.brentq(lambda x: math.log(x + p[0]) - p[1], 0, 4),
         lambda p: optimize.newton(wavy, 0.3, args=(p,), maxiter=8),
-        lambda p: optimize.newton(wavy, 0.3, lambda x, p: 5 * np.cos(5 * x + p[0]) + p[1] / 4, (p,), maxiter=6),
+        lambda p: optimize.newton(
+            wavy, 0.3, lambda x, p: 5 * np.cos(5 * x + p[0]) + p[1] / 4, (p,), maxiter=6
+        ),
         flagged,
     ],
     ids=source,
@@ -100,13 +108,17 @@ def test_finds_the_same_root_or_fails_alike(search):
     point, points = variable((2,)), np.random.default_rng(0).normal(size=(300, 2))
     expected = np.array([guarded(search)(each) for each in points])
     assert 0.1 < np.mean(expected < 100) < 1
-    np.testing.assert_allclose(Program([point], [record(guarded(search), point)])(points)[0], expected, atol=1e-7)
+    np.testing.assert_allclose(
+        Program([point], [record(guarded(search), point)])(points)[0], expected, atol=1e-7
+    )
 
 
 def test_a_failure_that_is_not_caught_is_nan():
     point = variable()
     graph = record(lambda p: optimize.brentq(lambda x: x - p, 0, 1), point)
-    np.testing.assert_allclose(Program([point], [graph])([-1, 0, 0.5, 1, np.nan])[0], [np.nan, 0, 0.5, 1, np.nan])
+    np.testing.assert_allclose(
+        Program([point], [graph])([-1, 0, 0.5, 1, np.nan])[0], [np.nan, 0, 0.5, 1, np.nan]
+    )
 
 
 def test_a_search_that_uses_no_parameter_is_scipys_own():

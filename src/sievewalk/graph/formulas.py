@@ -53,7 +53,9 @@ def outlined[Result](method: Callable[..., Result], *arguments: Formula | Node |
 
 
 @functools.lru_cache(maxsize=64)
-def _subroutine(method: Callable[..., Any], arguments: tuple[Any, ...], names: tuple[Node, ...]) -> Callable[..., Any]:
+def _subroutine(
+    method: Callable[..., Any], arguments: tuple[Any, ...], names: tuple[Node, ...]
+) -> Callable[..., Any]:
     def renamed(*operands: Node) -> Any:
         new = dict(zip(names, operands, strict=True))
         return method(

@@ -25,7 +25,9 @@ _OUTER = [
     (0.294392862701460198131126603103866, 0.142775938577060080797094273138717),
     (0.148874338981631210884826001129720, 0.147739104901338491374841515972068),
 ]
-_POINTS, _WEIGHTS = np.transpose([*((-x, w) for x, w in _OUTER), (0, 0.149445554002916905664936468389821), *_OUTER[::-1]])
+_POINTS, _WEIGHTS = np.transpose(
+    [*((-x, w) for x, w in _OUTER), (0, 0.149445554002916905664936468389821), *_OUTER[::-1]]
+)
 _GAUSS_WEIGHTS = np.insert(np.polynomial.legendre.leggauss(10)[1], range(11), 0)
 
 _LOOSEST, _TIGHTEST = 1e-9, 1e-14  # of a panel's error, as shares of the integral of the integrand's size
@@ -56,7 +58,9 @@ def _panel(integrand: Formula, start: Node, width: Node) -> _Panel:
 
 def _allowed(size: Node, epsabs: float, epsrel: float) -> Node:
     """An absolute tolerance never loosens the relative one, since the log of a tiny integral may be taken."""
-    return ops.clip(ops.maximum(epsabs, _CANCELLATION * epsrel * size) / 10, _TIGHTEST * size, _LOOSEST * size)
+    return ops.clip(
+        ops.maximum(epsabs, _CANCELLATION * epsrel * size) / 10, _TIGHTEST * size, _LOOSEST * size
+    )
 
 
 class _Limit(NamedTuple):
@@ -71,10 +75,15 @@ class _Limit(NamedTuple):
         diagonal, value, error = [estimate], self.value, self.error
         for old, older in zip(self.diagonal[:-1], [0.0, *self.diagonal], strict=False):
             diagonal.append(older + 1 / (diagonal[-1] - old))
-        changes = [ops.held(abs(new - old)) for new, old in zip(diagonal[2::2], self.diagonal[2::2], strict=True)]
+        changes = [
+            ops.held(abs(new - old)) for new, old in zip(diagonal[2::2], self.diagonal[2::2], strict=True)
+        ]
         for candidate, change, earlier in zip(diagonal[2::2], changes, self.changes, strict=True):
             is_better = change + earlier < error
-            value, error = ops.where(is_better, candidate, value), ops.where(is_better, change + earlier, error)
+            value, error = (
+                ops.where(is_better, candidate, value),
+                ops.where(is_better, change + earlier, error),
+            )
         return _Limit(diagonal, changes, value, error)
 
 
@@ -95,25 +104,35 @@ def _to_the_end(
         panel, is_last = _panel(integrand, old.left - old.width, old.width), ops.equal(old.left, old.width)
         size, area = ops.maximum(old.total.size, panel.size), old.total.area + panel.area
         allowed = _allowed(size, epsabs, epsrel)
-        is_finest = (old.width < ops.maximum(_NARROWEST * (old.left + grain), _NEAREST)) | (count >= most_panels)
+        is_finest = (old.width < ops.maximum(_NARROWEST * (old.left + grain), _NEAREST)) | (
+            count >= most_panels
+        )
         passes = ~(panel.error > allowed)
-        limit = loops.when(is_last & ~passes, lambda both: (both[0].extended(both[1]), both[1]), (old.limit, area))[0]
+        limit = loops.when(
+            is_last & ~passes, lambda both: (both[0].extended(both[1]), both[1]), (old.limit, area)
+        )[0]
         has_limit = is_last & ~passes & ((limit.error < allowed) | (is_finest & (limit.error < panel.error)))
         is_taken = passes | is_finest | has_limit
         area = ops.where(has_limit, limit.value, ops.where(is_taken, area, old.total.area))
         error = old.total.error + ops.where(has_limit, limit.error, ops.where(is_taken, panel.error, 0.0))
         left, others = old.left - old.width * is_taken, ops.cast(old.left / old.width, int) - 1
-        width = old.width * ops.where(is_taken, others & -others, 0.5)  # the widest that halving would have left
+        width = old.width * ops.where(
+            is_taken, others & -others, 0.5
+        )  # the widest that halving would have left
         going = (left > 0) & ~has_limit & ~ops.isnan(area)
         return _Walk(going, ops.held(left), ops.held(width), _Panel(area, error, size), limit)
 
     zero, one, unknown = constant(0.0), constant(1.0), constant(np.nan)
     limit = _Limit([unknown] * _TABLE, [unknown] * (_TABLE // 2), zero, constant(np.inf))
     start = _Walk(needed, one, one, _Panel(zero, zero, zero), limit)
-    return loops.repeat_while(lambda old: old.going, step, start, most_panels + _LAST_PANELS, turns=1).total[:2]
+    return loops.repeat_while(lambda old: old.going, step, start, most_panels + _LAST_PANELS, turns=1).total[
+        :2
+    ]
 
 
-def integral(function: Formula, a: Node, b: Node, epsabs: float, epsrel: float, most_panels: int) -> tuple[Node, Node]:
+def integral(
+    function: Formula, a: Node, b: Node, epsabs: float, epsrel: float, most_panels: int
+) -> tuple[Node, Node]:
     """The integral from a to b, either of which may be infinite, and an estimate of its error."""
     whole, is_empty = _panel(function, a, b - a), ops.equal(a, b)
     is_enough = (whole.error <= _allowed(whole.size, epsabs, epsrel)) & ops.isfinite(whole.area)
@@ -127,9 +146,15 @@ def integral(function: Formula, a: Node, b: Node, epsabs: float, epsrel: float, 
         far = 1 / u - 1
         value = function(ops.where(is_open[side], middle + outwards[side] * far, end + (middle - end) * u))
         is_lost = is_open[side] & (far > _FAR_OUT) & ~ops.isfinite(value)
-        value = ops.where(is_lost, 0.0, value) * ops.where(is_open[side], -outwards[side] / u / u, middle - end)
+        value = ops.where(is_lost, 0.0, value) * ops.where(
+            is_open[side], -outwards[side] / u / u, middle - end
+        )
         grain = ops.held(ops.where(is_open[side], 0.0, abs(end / (middle - end))))
-        return None, _to_the_end(Formula(u, value), grain, ~is_enough & ~is_empty, epsabs, epsrel, most_panels)
+        return None, _to_the_end(
+            Formula(u, value), grain, ~is_enough & ~is_empty, epsabs, epsrel, most_panels
+        )
 
     areas, errors = loops.scan(half, None, 2)[1]
-    return ops.where(is_enough, whole.area, areas[0] - areas[1]), ops.held(ops.where(is_enough, whole.error, arrays.total(errors)))
+    return ops.where(is_enough, whole.area, areas[0] - areas[1]), ops.held(
+        ops.where(is_enough, whole.error, arrays.total(errors))
+    )

@@ -12,7 +12,16 @@ from sievewalk.trace import dispatch
 from sievewalk.trace.paths import explore
 from sievewalk.trace.recording import definition
 from sievewalk.trace.registry import rule
-from sievewalk.trace.session import Path, Session, UntraceableError, active_path, count_operation, current_path, current_session, refuse
+from sievewalk.trace.session import (
+    Path,
+    Session,
+    UntraceableError,
+    active_path,
+    count_operation,
+    current_path,
+    current_session,
+    refuse,
+)
 from sievewalk.trace.stand_in import StandIn
 from sievewalk.trace.traced import Traced, is_known, known, node_of
 from sievewalk.trace.watched_solvers import watched_solvers
@@ -54,7 +63,9 @@ def _without_parameters(real: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
     token = current_path.set(trial)
     try:
-        return dispatch.run(real, tuple(map(screened, args)), {name: screened(each) for name, each in kwargs.items()})
+        return dispatch.run(
+            real, tuple(map(screened, args)), {name: screened(each) for name, each in kwargs.items()}
+        )
     except Exception as error:
         if isinstance(error, UntraceableError) or trial.decided:
             return None

@@ -21,7 +21,9 @@ class _Bracket(NamedTuple):
 
 
 def _chosen[Pair: tuple[Node, Node]](condition: Node, first: Pair, second: Pair) -> Pair:
-    pair: Pair = getattr(first, "_make", tuple)(ops.where(condition, *each) for each in zip(first, second, strict=True))
+    pair: Pair = getattr(first, "_make", tuple)(
+        ops.where(condition, *each) for each in zip(first, second, strict=True)
+    )
     return pair
 
 
@@ -35,10 +37,16 @@ def _straddle(first: _Point, second: _Point) -> Node:
 
 def _first_cases(low: _Point, high: _Point) -> list[tuple[Node, int]]:
     undefined = ops.isnan(low.value) | ops.isnan(high.value)
-    return [(undefined, INVALID), (_is_zero(low) | _is_zero(high), CONVERGED), (~_straddle(low, high), INVALID)]
+    return [
+        (undefined, INVALID),
+        (_is_zero(low) | _is_zero(high), CONVERGED),
+        (~_straddle(low, high), INVALID),
+    ]
 
 
-def brent(function: Formula, a: Node, b: Node, xtol: float, rtol: float, limit: int, hyperbolic: bool) -> Root:
+def brent(
+    function: Formula, a: Node, b: Node, xtol: float, rtol: float, limit: int, hyperbolic: bool
+) -> Root:
     """The `hyperbolic` extrapolation is that of Bus and Dekker (1975)."""
 
     def resolution(point: _Point) -> Node:
@@ -48,9 +56,13 @@ def brent(function: Formula, a: Node, b: Node, xtol: float, rtol: float, limit: 
         crossed = _straddle(old, new)
         opposite, steps = _chosen(crossed, old, opposite), _chosen(crossed, (new.x - old.x,) * 2, steps)
         swaps = abs(opposite.value) < abs(new.value)
-        best, old, opposite = (_chosen(swaps, *pair) for pair in ((opposite, new), (new, old), (new, opposite)))
+        best, old, opposite = (
+            _chosen(swaps, *pair) for pair in ((opposite, new), (new, old), (new, opposite))
+        )
         is_found = _is_zero(best) | (abs(opposite.x - best.x) / 2 < resolution(best))
-        return _Bracket(best, status_of((ops.isnan(new.value), INVALID), (is_found, CONVERGED)), old, opposite, steps)
+        return _Bracket(
+            best, status_of((ops.isnan(new.value), INVALID), (is_found, CONVERGED)), old, opposite, steps
+        )
 
     def step(state: _Bracket) -> _Bracket:
         best, _, previous, opposite, (earlier, latest) = state

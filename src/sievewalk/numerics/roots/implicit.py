@@ -28,9 +28,13 @@ def status_of(*cases: tuple[Node, int]) -> Node:
     return status
 
 
-def searched[State: tuple[Any, ...]](step: Callable[[State], State], state: State, limit: int, turns: int) -> State:
+def searched[State: tuple[Any, ...]](
+    step: Callable[[State], State], state: State, limit: int, turns: int
+) -> State:
     """Take steps while the state's second entry, which is its status, is SEARCHING."""
-    return loops.repeat_while(lambda old: ops.equal(old[1], SEARCHING), lambda _, old: step(old), state, limit, turns)
+    return loops.repeat_while(
+        lambda old: ops.equal(old[1], SEARCHING), lambda _, old: step(old), state, limit, turns
+    )
 
 
 def is_separable(function: Formula) -> bool:

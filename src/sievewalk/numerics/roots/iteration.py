@@ -25,7 +25,11 @@ def newton(
             move = ops.where(abs(adjustment) < 1, move / (1 - adjustment), move)
         is_root, is_level = ops.equal(value, 0.0), ops.equal(derivative, 0.0)
         x = ops.where(is_root | is_level, old.x, old.x - move)
-        cases = (is_root, CONVERGED), (is_level | ops.isnan(x), FAILED), (_is_close(x, old.x, tol, rtol), CONVERGED)
+        cases = (
+            (is_root, CONVERGED),
+            (is_level | ops.isnan(x), FAILED),
+            (_is_close(x, old.x, tol, rtol), CONVERGED),
+        )
         return Root(x, status_of(*cases))
 
     return searched(step, Root(start, _START), limit, turns=6)
@@ -34,7 +38,9 @@ def newton(
 def secant(function: Formula, start: Node, second: Node | None, tol: float, rtol: float, limit: int) -> Root:
     def step(state: tuple[Node, ...]) -> tuple[Node, ...]:
         p1, _, q1, p0, q0 = state
-        x = ops.where(abs(q1) > abs(q0), (-q0 / q1 * p1 + p0) / (1 - q0 / q1), (-q1 / q0 * p0 + p1) / (1 - q1 / q0))
+        x = ops.where(
+            abs(q1) > abs(q0), (-q0 / q1 * p1 + p0) / (1 - q0 / q1), (-q1 / q0 * p0 + p1) / (1 - q1 / q0)
+        )
         is_level = ops.equal(q1, q0)
         x = ops.where(is_level, (p1 + p0) / 2, x)
         status = status_of((is_level | ops.isnan(x), FAILED), (_is_close(x, p1, tol, rtol), CONVERGED))
@@ -44,7 +50,11 @@ def secant(function: Formula, start: Node, second: Node | None, tol: float, rtol
         second = start * (1 + 1e-4) + ops.where(start >= 0, 1e-4, -1e-4)
     points = (second, function(second)), (start, function(start))
     swaps = abs(points[0][1]) < abs(points[1][1])
-    p1, q1, p0, q0 = (ops.where(swaps, *pair) for one, other in (points[::-1], points) for pair in zip(one, other, strict=True))
+    p1, q1, p0, q0 = (
+        ops.where(swaps, *pair)
+        for one, other in (points[::-1], points)
+        for pair in zip(one, other, strict=True)
+    )
     return Root(*searched(step, (p1, _START, q1, p0, q0), limit, turns=8)[:2])
 
 
@@ -70,7 +80,9 @@ def _entries(start: Node) -> _Entries:
     return _Entries(start, _START, *[broadcast(True, start.shape)] * 2)
 
 
-def newton_of_array(function: Formula, slope: Formula, bend: Formula | None, start: Node, tol: float, limit: int) -> Root:
+def newton_of_array(
+    function: Formula, slope: Formula, bend: Formula | None, start: Node, tol: float, limit: int
+) -> Root:
     def step(old: _Entries) -> _Entries:
         value, derivative = function(old.x), slope(old.x)
         move, moving = value / derivative, ~ops.equal(derivative, 0.0)
@@ -97,7 +109,9 @@ def secant_of_array(function: Formula, start: Node, tol: float, limit: int) -> R
     return searched(step, (first, _START, start, function(start), first.moving), limit, turns=8)[0].root
 
 
-def fixed_point(residual: Formula, mapping: Formula, start: Node, xtol: float, limit: int, accelerated: bool) -> Root:
+def fixed_point(
+    residual: Formula, mapping: Formula, start: Node, xtol: float, limit: int, accelerated: bool
+) -> Root:
     """The residual is that of the mapping, whose fixed point is its root."""
 
     def step(old: Root) -> Root:
@@ -107,6 +121,11 @@ def fixed_point(residual: Formula, mapping: Formula, start: Node, xtol: float, l
             bend = twice - 2 * once + old.x
             x = ops.where(ops.equal(bend, 0.0), twice, old.x - ops.square(once - old.x) / bend)
         change = ops.where(ops.equal(old.x, 0.0), x, (x - old.x) / old.x)
-        return Root(x, status_of((arrays.all_true(abs(change) < xtol), CONVERGED), (arrays.any_true(ops.isnan(x)), FAILED)))
+        return Root(
+            x,
+            status_of(
+                (arrays.all_true(abs(change) < xtol), CONVERGED), (arrays.any_true(ops.isnan(x)), FAILED)
+            ),
+        )
 
     return searched(step, Root(start, _START), limit, turns=6 if accelerated else 30)

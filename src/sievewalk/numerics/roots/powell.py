@@ -10,7 +10,14 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, linear_algebra, loops, ops
 from sievewalk.graph.formulas import Formula
-from sievewalk.numerics.roots.implicit import EPSILON, SEARCHING, Root, forward_differences, searched, status_of
+from sievewalk.numerics.roots.implicit import (
+    EPSILON,
+    SEARCHING,
+    Root,
+    forward_differences,
+    searched,
+    status_of,
+)
 
 _MOST_SLOW_JACOBIANS, _MOST_SLOW_STEPS, _FAILURES_TO_RENEW = 5, 10, 2
 
@@ -46,11 +53,15 @@ def _dogleg(jacobian: Node, value: Node, scales: Node, radius: Node) -> Node:
     overlap, room = ops.square(_norm(value)) / steepness * share / radius * reach, 1 - reach * reach
     root = ops.sqrt(ops.square(overlap - share) + (1 - share * share) * room)
     weight = ops.where(reach < 1, share * room / (overlap - share * reach * reach + root), 0.0)
-    bent = (1 - weight) * ops.minimum(reach, 1.0) * radius * descent + ops.where(reach < 1, weight * newton, 0.0)
+    bent = (1 - weight) * ops.minimum(reach, 1.0) * radius * descent + ops.where(
+        reach < 1, weight * newton, 0.0
+    )
     return -ops.where(share >= 1, newton, ops.where(ops.equal(steepness, 0.0), share * newton, bent))
 
 
-def hybrid(function: Formula, given: Formula | None, start: Node, xtol: float, most_calls: int, factor: float) -> Root:
+def hybrid(
+    function: Formula, given: Formula | None, start: Node, xtol: float, most_calls: int, factor: float
+) -> Root:
     """The status is MINPACK's, of which 1 is success. `given` is the Jacobian."""
 
     def renewed(old: _State) -> _State:
@@ -66,12 +77,19 @@ def hybrid(function: Formula, given: Formula | None, start: Node, xtol: float, m
     def step(state: _State) -> _State:
         old = loops.when(state.is_stale, renewed, state)
         move = _dogleg(old.jacobian, old.value, old.scales, old.radius)
-        length, value, foreseen = _norm(old.scales * move), function(old.x + move), old.value + old.jacobian @ move
+        length, value, foreseen = (
+            _norm(old.scales * move),
+            function(old.x + move),
+            old.value + old.jacobian @ move,
+        )
         left, foreseen_left = (ops.square(_norm(each) / _norm(old.value)) for each in (value, foreseen))
         gain = ops.where(left < 1, 1 - left, -1.0)
         ratio = ops.where(foreseen_left < 1, gain / (1 - foreseen_left), 0.0)
         is_poor, is_taken = ratio < 0.1, ratio >= 1e-4
-        successes, failures = ops.where(is_poor, 0, old.successes + 1), ops.where(is_poor, old.failures + 1, 0)
+        successes, failures = (
+            ops.where(is_poor, 0, old.successes + 1),
+            ops.where(is_poor, old.failures + 1, 0),
+        )
         radius = ops.where(~old.has_moved & (length < old.radius), length, old.radius)
         wider = ops.where((ratio >= 0.5) | (successes > 1), ops.maximum(radius, 2 * length), radius)
         radius = ops.where(is_poor, radius / 2, ops.where(abs(ratio - 1) <= 0.1, 2 * length, wider))
@@ -86,10 +104,27 @@ def hybrid(function: Formula, given: Formula | None, start: Node, xtol: float, m
             (0.1 * ops.maximum(0.1 * radius, length) <= EPSILON * size, 3),
             (old.calls + 1 >= most_calls, 2),
         )
-        jacobian = old.jacobian + ((value - foreseen) / length)[:, None] * (old.scales * (old.scales * move / length))
+        jacobian = old.jacobian + ((value - foreseen) / length)[:, None] * (
+            old.scales * (old.scales * move / length)
+        )
         flags = old.has_moved | is_taken, ops.equal(failures, _FAILURES_TO_RENEW)
         counts = successes, failures, slow_steps, slow_jacobians, old.calls + 1
         return _State(x, status, kept, jacobian, old.scales, radius, size, *flags, *counts)
 
-    first = (start, SEARCHING, function(start), np.zeros((start.size,) * 2), start, 0.0, 0.0, False, True, 0, 0, 0, 0, 1)
+    first = (
+        start,
+        SEARCHING,
+        function(start),
+        np.zeros((start.size,) * 2),
+        start,
+        0.0,
+        0.0,
+        False,
+        True,
+        0,
+        0,
+        0,
+        0,
+        1,
+    )
     return Root(*searched(step, _State._make(first), most_calls, turns=12)[:2])

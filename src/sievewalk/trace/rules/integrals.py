@@ -35,7 +35,9 @@ def _quad(
     **others: Any,
 ) -> Any:
     if known(full_output) or others.get("weight") is not None or others.get("complex_func"):
-        refuse("quad compiles without full_output, weight or complex_func; write the whole real integrand in the function")
+        refuse(
+            "quad compiles without full_output, weight or complex_func; write the whole real integrand in the function"
+        )
     integrand, edges = formula_of(func, args, (), _number), [_number(a), _number(b)]
     if points is not None and len(points):
         way = ops.where(edges[1] < edges[0], -1.0, 1.0)
@@ -49,7 +51,14 @@ def _quad(
 
 @solver_rule("scipy.integrate.dblquad")
 def _dblquad(
-    func: Any, a: Any, b: Any, gfun: Any, hfun: Any, args: Any = (), epsabs: Any = _TOLERANCE, epsrel: Any = _TOLERANCE
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    args: Any = (),
+    epsabs: Any = _TOLERANCE,
+    epsrel: Any = _TOLERANCE,
 ) -> Any:
     def across(x: Any) -> Any:
         low, high = (each(x) if callable(each) else each for each in (gfun, hfun))

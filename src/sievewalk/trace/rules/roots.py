@@ -10,7 +10,16 @@ from sievewalk.graph import Node, Shape, arrays, ops, variable
 from sievewalk.graph.formulas import Formula, outlined
 from sievewalk.graph.node import broadcast
 from sievewalk.numerics.roots import bracketing, iteration, powell
-from sievewalk.numerics.roots.implicit import CONVERGED, EPSILON, FAILED, INVALID, SEARCHING, Root, differentiable, is_separable
+from sievewalk.numerics.roots.implicit import (
+    CONVERGED,
+    EPSILON,
+    FAILED,
+    INVALID,
+    SEARCHING,
+    Root,
+    differentiable,
+    is_separable,
+)
 from sievewalk.trace.functions import formula_of, solver_rule
 from sievewalk.trace.session import raise_where, refuse
 from sievewalk.trace.stand_in import StandIn
@@ -99,8 +108,14 @@ def _within_bracket(
 ) -> Any:
     ends = (arrays.reshape(_floats(each), ()) for each in (a, b))
     given = _formula(f, args, ()), *ends, float(known(xtol)), float(known(rtol)), int(known(maxiter))
-    root = _found(bracketing.bisect, *given) if method == "bisect" else _found(bracketing.brent, *given, method == "brenth")
-    x = _unless(ops.equal(root.status, INVALID), ValueError("f(a) and f(b) must have different signs"), root.x)
+    root = (
+        _found(bracketing.bisect, *given)
+        if method == "bisect"
+        else _found(bracketing.brent, *given, method == "brenth")
+    )
+    x = _unless(
+        ops.equal(root.status, INVALID), ValueError("f(a) and f(b) must have different signs"), root.x
+    )
     return _reported(root._replace(x=x), full_output, disp)
 
 
@@ -125,7 +140,9 @@ def _newton(
 ) -> Any:
     start, tol, limit = _floats(x0), float(known(tol)), int(known(maxiter))
     function = _formula(func, tuple(args), start.shape)
-    slope, bend = (None if each is None else _formula(each, tuple(args), start.shape) for each in (fprime, fprime2))
+    slope, bend = (
+        None if each is None else _formula(each, tuple(args), start.shape) for each in (fprime, fprime2)
+    )
     if start.size == 1:
         function, slope, bend = (each and _of_a_number(each) for each in (function, slope, bend))
         first, options = arrays.reshape(start, ()), (tol, float(known(rtol)), limit)
@@ -164,7 +181,10 @@ def _root_scalar(
     maxiter: Any = None,
     options: Any = None,
 ) -> Any:
-    args, given = args if isinstance(args, tuple) else (args,), {"xtol": xtol, "rtol": rtol, "maxiter": maxiter}
+    args, given = (
+        args if isinstance(args, tuple) else (args,),
+        {"xtol": xtol, "rtol": rtol, "maxiter": maxiter},
+    )
     given = {name: each for name, each in given.items() if each is not None} | (options or {})
     given |= {"args": args, "full_output": True, "disp": False}
     guessed = "halley" if fprime and fprime2 else "newton" if fprime or x1 is None else "secant"
@@ -172,7 +192,9 @@ def _root_scalar(
     if method in _BRACKETING:
         return _within_bracket(method, f, bracket[0], bracket[1], **given)[1]
     if method not in ("newton", "secant", "halley") or fprime is True or fprime2 is True:
-        refuse(f"root_scalar compiles with {', '.join(_BRACKETING)}, secant, newton or halley, and separate derivatives")
+        refuse(
+            f"root_scalar compiles with {', '.join(_BRACKETING)}, secant, newton or halley, and separate derivatives"
+        )
 
     def difference(x: Any, *args: Any) -> Any:
         step = x + EPSILON**0.5 * np.where(x >= 0, 1.0, -1.0) * np.maximum(1.0, abs(x)) - x
@@ -184,7 +206,9 @@ def _root_scalar(
 
 
 @solver_rule("scipy.optimize.fixed_point")
-def _fixed_point(func: Any, x0: Any, args: Any = (), xtol: Any = 1e-8, maxiter: Any = 500, method: str = "del2") -> Any:
+def _fixed_point(
+    func: Any, x0: Any, args: Any = (), xtol: Any = 1e-8, maxiter: Any = 500, method: str = "del2"
+) -> Any:
     mapping = _formula(func, tuple(args), _floats(x0).shape)
     residual = Formula(mapping.argument, mapping.result - mapping.argument)
     options = float(known(xtol)), int(known(maxiter)), {"del2": True, "iteration": False}[method]
@@ -211,19 +235,33 @@ def _system(
     if jacobian and known(col_deriv):
         jacobian = Formula(jacobian.argument, arrays.transpose(jacobian.result))
     calls = int(known(maxfev)) or (100 if jacobian else 200) * (start.size + 1)
-    x, status = _found(powell.hybrid, function, jacobian, start, float(known(xtol)), calls, float(known(factor)))
+    x, status = _found(
+        powell.hybrid, function, jacobian, start, float(known(xtol)), calls, float(known(factor))
+    )
     return x, function(x), status
 
 
 @solver_rule("scipy.optimize.fsolve")
-def _fsolve(func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: Any = False, **options: Any) -> Any:
+def _fsolve(
+    func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: Any = False, **options: Any
+) -> Any:
     x, value, status = _system(func, x0, args, fprime, **options)
     return (wrap(x), _Result(fvec=value), wrap(status), _Message()) if known(full_output) else wrap(x)
 
 
 @solver_rule("scipy.optimize.root")
-def _root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, tol: Any = None, options: Any = None) -> Any:
+def _root(
+    fun: Any,
+    x0: Any,
+    args: Any = (),
+    method: str = "hybr",
+    jac: Any = None,
+    tol: Any = None,
+    options: Any = None,
+) -> Any:
     if method.lower() != "hybr" or jac is True:
         refuse("root compiles only with its default method, and any Jacobian as a separate function")
-    x, value, status = _system(fun, x0, args, jac or None, **({} if tol is None else {"xtol": tol}) | (options or {}))
+    x, value, status = _system(
+        fun, x0, args, jac or None, **({} if tol is None else {"xtol": tol}) | (options or {})
+    )
     return _Result(x=x, fun=value, status=status, success=ops.equal(status, CONVERGED))
