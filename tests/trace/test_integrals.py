@@ -33,7 +33,7 @@ def bent(x, a, b):
         lambda p: quad(np.cos, 30 * p[0], p[1]),
         lambda p: quad(bent, 0, 1, tuple(p), points=[p[0], 0.1]),
         lambda p: quad(lambda x: x**3 * np.exp(-x * p[0]), p[1], np.inf),
-        lambda p: quad(lambda x: optimize.brentq(lambda y: y**3 + y - x * p[0], -1, 2), 0, 1),
+        lambda p: optimize.brentq(lambda x: quad(lambda t: np.exp(-p[0] * t * t), 0, x) - p[1], 0, 5),
         lambda p: integrate.dblquad(lambda y, x: np.exp(-p[0] * x * y), 0, p[1], 0, lambda x: 1 + x)[0],
     ],
     ids=source,
@@ -58,6 +58,10 @@ KNOWN = [
     (
         lambda p: quad(lambda x: x**4 * np.exp(p * x) / np.expm1(p * x) ** 2, 0, np.inf),
         lambda p: 4 * np.pi**4 / 15 / p**5,
+    ),
+    (
+        lambda p: quad(lambda x: np.exp(-8 * (x + 13 + p) ** 2), -np.inf, np.inf),
+        lambda p: (np.pi / 8) ** 0.5 + 0 * p,
     ),
     (lambda p: quad(lambda x: abs(x - p), 0, 1), lambda p: p * p - p + 0.5),
     (lambda p: quad(lambda x: np.sin(90 * p * x), 0, 3), lambda p: (1 - np.cos(270 * p)) / (90 * p)),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, constant, loops, ops
+from sievewalk.graph import Node, arrays, constant, loops, ops, trees
 from sievewalk.graph.formulas import Formula
 
 # Kronrod's 21 points on (-1, 1), from the outside in. Every other one is among Gauss's 10.
@@ -89,6 +89,7 @@ class _Limit(NamedTuple):
 
 class _Walk(NamedTuple):
     going: Node
+    is_wary: Node  # on a second crossing, where errors are judged only by the area already taken
     left: Node  # of the way to the end, from 1
     width: Node  # of the next panel
     total: _Panel
@@ -102,12 +103,10 @@ def _to_the_end(
 
     def step(count: Node, old: _Walk) -> _Walk:
         panel, is_last = _panel(integrand, old.left - old.width, old.width), ops.equal(old.left, old.width)
-        size, area = ops.maximum(old.total.size, panel.size), old.total.area + panel.area
-        allowed = _allowed(size, epsabs, epsrel)
-        is_finest = (old.width < ops.maximum(_NARROWEST * (old.left + grain), _NEAREST)) | (
-            count >= most_panels
-        )
-        passes = ~(panel.error > allowed)
+        size = ops.maximum(ops.where(old.is_wary, abs(ops.held(old.total.area)), old.total.size), panel.size)
+        area, allowed = old.total.area + panel.area, _allowed(size, epsabs, epsrel)
+        narrowest, is_spent = ops.maximum(_NARROWEST * (old.left + grain), _NEAREST), count >= most_panels
+        passes, is_finest = ~(panel.error > allowed), (old.width < narrowest) | is_spent
         limit = loops.when(
             is_last & ~passes, lambda both: (both[0].extended(both[1]), both[1]), (old.limit, area)
         )[0]
@@ -116,18 +115,20 @@ def _to_the_end(
         area = ops.where(has_limit, limit.value, ops.where(is_taken, area, old.total.area))
         error = old.total.error + ops.where(has_limit, limit.error, ops.where(is_taken, panel.error, 0.0))
         left, others = old.left - old.width * is_taken, ops.cast(old.left / old.width, int) - 1
-        width = old.width * ops.where(
-            is_taken, others & -others, 0.5
-        )  # the widest that halving would have left
+        # After a panel is taken, the next is the widest that halving would have left.
+        width = old.width * ops.where(is_taken, others & -others, 0.5)
         going = (left > 0) & ~has_limit & ~ops.isnan(area)
-        return _Walk(going, ops.held(left), ops.held(width), _Panel(area, error, size), limit)
+        new = _Walk(going, old.is_wary, ops.held(left), ops.held(width), _Panel(area, error, size), limit)
+        # A narrow peak may have been seen once and then lost, beside which its own tails seemed negligible.
+        is_lost = ~going & ~old.is_wary & ~is_spent & (abs(area) < _CANCELLATION * size)
+        pairs = zip(trees.leaves(start._replace(is_wary=constant(True))), trees.leaves(new), strict=True)
+        return trees.refill(new, [ops.where(is_lost, *pair) for pair in pairs])
 
     zero, one, unknown = constant(0.0), constant(1.0), constant(np.nan)
     limit = _Limit([unknown] * _TABLE, [unknown] * (_TABLE // 2), zero, constant(np.inf))
-    start = _Walk(needed, one, one, _Panel(zero, zero, zero), limit)
-    return loops.repeat_while(lambda old: old.going, step, start, most_panels + _LAST_PANELS, turns=1).total[
-        :2
-    ]
+    start = _Walk(needed, constant(False), one, one, _Panel(zero, zero, zero), limit)
+    end = loops.repeat_while(lambda old: old.going, step, start, most_panels + _LAST_PANELS, turns=1)
+    return end.total.area, end.total.error
 
 
 def integral(

@@ -237,15 +237,18 @@ def _through_call(node: Node, cotangents: dict[int, Node], varying: set[Node]) -
     return [found.get(at - 1) for at in range(len(node.args))]
 
 
+def _records_steps(body: loops.Body) -> bool:
+    """Whether a derivative would go through the record of a loop of varying length."""
+    inner = [node for node in ancestry(body.results, lambda each: each.op == "held") if node.op == "loop"]
+    return bool(body.masked and body.outputs) or any(map(_records_steps, {node.detail for node in inner}))
+
+
 @functools.lru_cache(maxsize=64)
 def _pull_back_of(
     body: loops.Body, wanted: tuple[int, ...], seeded: tuple[int, ...]
 ) -> Callable[..., dict[int, Node]]:
     """The subroutine from the arguments, and some results' cotangents, to those of the wanted arguments."""
-    if any(
-        each.op == "loop" and each.detail.masked and each.detail.outputs
-        for each in calls.nested_nodes(body.outputs)
-    ):
+    if _records_steps(body):
         # Each step back would clear a cotangent as long as the most steps that there can be.
         raise NotDifferentiableError("the derivative of a solver")
 
