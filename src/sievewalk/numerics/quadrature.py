@@ -34,6 +34,7 @@ _LOOSEST, _TIGHTEST = 1e-9, 1e-14  # of a panel's error, as shares of the integr
 _CANCELLATION = 1e-3  # the integral is taken to be at least this share of that
 _NARROWEST = 2.0**-41  # of a panel, as a share of its distance from zero, so that no point rounds to an end
 _NEAREST = 1e-100  # to an end
+_UNDERFLOW = 1e-305  # an error this small may be only that of subnormal numbers
 _FAR_OUT = 200  # in an infinite range. Beyond, a tail such as exp(x) / exp(2 * x) may be NaN for zero.
 _TABLE = 9  # columns of the epsilon algorithm
 _LAST_PANELS = 64  # after the limit, enough to reach the end without halving
@@ -58,9 +59,8 @@ def _panel(integrand: Formula, start: Node, width: Node) -> _Panel:
 
 def _allowed(size: Node, epsabs: float, epsrel: float) -> Node:
     """An absolute tolerance never loosens the relative one, since the log of a tiny integral may be taken."""
-    return ops.clip(
-        ops.maximum(epsabs, _CANCELLATION * epsrel * size) / 10, _TIGHTEST * size, _LOOSEST * size
-    )
+    asked = ops.maximum(epsabs, _CANCELLATION * epsrel * size) / 10
+    return ops.clip(asked, _TIGHTEST * size, _LOOSEST * size) + _UNDERFLOW
 
 
 class _Limit(NamedTuple):
@@ -127,7 +127,7 @@ def _to_the_end(
     zero, one, unknown = constant(0.0), constant(1.0), constant(np.nan)
     limit = _Limit([unknown] * _TABLE, [unknown] * (_TABLE // 2), zero, constant(np.inf))
     start = _Walk(needed, constant(False), one, one, _Panel(zero, zero, zero), limit)
-    end = loops.repeat_while(lambda old: old.going, step, start, most_panels + _LAST_PANELS, turns=1)
+    end = loops.repeat_while(lambda old: old.going, step, start, most_panels + _LAST_PANELS, turns=4)
     return end.total.area, end.total.error
 
 
