@@ -28,6 +28,11 @@ def sine_remainder(z):
     return (mp.sinc(mp.sqrt(z)) - 1) / z
 
 
+def arctan_remainder(z):
+    """(arctan(t) - t) / t^3, in t^2"""
+    return -mp.hyp2f1(1, 1.5, 2.5, -z) / 3
+
+
 def erf_over_x(z):
     """erf(x) / x, in x^2"""
     return mp.erf(mp.sqrt(z)) / mp.sqrt(z)
@@ -74,6 +79,7 @@ FITS = {
     "LOG": (log_remainder, 0, (3 - mp.sqrt(8)) ** 2, 7, 1),
     "LOG_TO_TWO": (log_remainder, 0, 1 / 9, 10, 1),
     "SINE": (sine_remainder, 0, (mp.pi / 2) ** 2, 8, 1),
+    "ARCTAN": (arctan_remainder, 0, mp.tan(mp.pi / 8) ** 2, 11, 1),
     "ERF": (erf_over_x, 0, 1, 12, 1),
     "ERFCX": (erfcx, 0, mp.inf, 11, 12),
     "NDTRI": (normal_quantile, 0, 12, 12, 12),

@@ -93,11 +93,11 @@ def test_the_users_raise_is_infinite():
 def test_a_refusal_survives_a_bare_except():
     def kernel(x):
         try:
-            return np.fft.fft(x).real.sum()
+            return np.roots(x).real.sum()
         except:  # noqa: E722
             return -np.inf
 
-    assert_refused(kernel, "in kernel: numpy.fft.fft")
+    assert_refused(kernel, "in kernel: numpy.roots")
 
 
 def test_limits_are_stated():

@@ -292,7 +292,7 @@ def over_whole_part(x):
 @pytest.mark.parametrize(
     "function, message",
     [
-        (lambda x: np.fft.fft(x), "numpy.fft.fft cannot"),
+        (lambda x: np.roots(x), "numpy.roots cannot"),
         (lambda x: x.astype(np.float32), "float32"),
         (lambda x: np.where(x < A)[0], "one argument"),
         (lambda x: [1, 2][int(x[0] > 0)], "index into a list"),
@@ -302,7 +302,7 @@ def over_whole_part(x):
         (lambda x: (A * x).T.ravel("K"), "layout"),
         (lambda x: np.errstate(all="raise"), "floating-point warnings"),
         (lambda x: over_whole_part(x[0]), "dividing by the integer 0"),
-        (lambda x: 1j * x, "real numbers"),
+        (lambda x: 1j * x, "only a real one"),
         (lambda x: np.interp(x, [1, 0], [0, 1]), "do not increase"),
         (lambda x: x + np.ones(3), "ValueError"),
     ],

@@ -164,3 +164,48 @@ def sin(x: Node) -> Node:
 
 def cos(x: Node) -> Node:
     return _sine(x, "cos", 0.5)
+
+
+def tan(x: Node) -> Node:
+    return sin(x) / cos(x)
+
+
+def arctan2(y: Node, x: Node) -> Node:
+    """Reflected into the first octant, and from its upper half turned back by pi / 4."""
+    is_steep = abs(x) < abs(y)
+    rise, run = ops.where(is_steep, abs(x), abs(y)), ops.where(is_steep, abs(y), abs(x))
+    is_turned = rise > math.tan(math.pi / 8) * run
+    t = ops.where(is_turned, rise - run, rise) / ops.where(is_turned, rise + run, run)
+    angle = ops.fma(t * t * t, paired_polynomial(t * t, coefficients.ARCTAN), t)
+    angle = ops.where(is_turned, angle + math.pi / 4, angle)
+    angle = ops.where(is_steep, math.pi / 2 - angle, angle)
+    angle = with_sign_of(y, ops.where(x < 0, math.pi - angle, angle))
+    return unless(~((run > 1e-300) & (run < 1e300)), angle, "arctan2", y, x)
+
+
+def arctan(x: Node) -> Node:
+    return arctan2(x, ops.cast(1, float))
+
+
+def arcsin(x: Node) -> Node:
+    return arctan2(x, ops.sqrt((1 - x) * (1 + x)))
+
+
+def arccos(x: Node) -> Node:
+    return arctan2(ops.sqrt((1 - x) * (1 + x)), x)
+
+
+def hypot(x: Node, y: Node) -> Node:
+    squares = ops.fma(x, x, y * y)
+    return unless(~((squares > 1e-290) & (squares < np.inf)), ops.sqrt(squares), "hypot", x, y)
+
+
+def sinh(x: Node) -> Node:
+    rise = expm1(abs(x))
+    return unless(abs(x) > 700, with_sign_of(x, 0.5 * (rise + rise / (rise + 1))), "sinh", x)
+
+
+def cosh(x: Node) -> Node:
+    """In the same terms as `sinh`, since each is the other's derivative."""
+    rise = expm1(abs(x))
+    return unless(abs(x) > 700, ops.fma(0.5 * rise, rise / (rise + 1), 1.0), "cosh", x)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sievewalk.trace import dispatch, labelled
-from sievewalk.trace.dispatch import adopt
+from sievewalk.trace import dispatch, labelled, library_array
+from sievewalk.trace.dispatch import adopt, name_of
+from sievewalk.trace.protocols import has_protocol, is_array_library, is_library_array
 from sievewalk.trace.registry import RULES, operand_rule, rule
 from sievewalk.trace.session import guarded, refuse
 from sievewalk.trace.traced import StandIn, is_known, known
@@ -18,7 +19,7 @@ from sievewalk.trace.traced import StandIn, is_known, known
 # Given the same arguments, these packages' functions give the same result, and do nothing else.
 _PURE = {"numpy", "scipy", "pandas", "math", "cmath", "statistics", "fractions", "decimal", "re", "datetime"}
 _RANDOM_MODULES = ("numpy.random", "scipy.stats._qmc", "random", "_random", "secrets")
-_UNREPEATABLE = {"rvs", "sample", "resample", "now", "today"}
+_UNREPEATABLE = {"rvs", "sample", "resample", "shuffle", "now", "today"}
 _SEEDED = {"default_rng", "RandomState"}
 
 
@@ -35,6 +36,11 @@ def module_of(value: Any) -> str:
         return module_of(owner)
     own = getattr(value, "__module__", None) if callable(value) else None
     return own if isinstance(own, str) else type(value).__module__
+
+
+def _handles_arrays(package: str, owner: Any, name: str) -> bool:
+    """Whether this is another library's array, or one of its functions that draws no random numbers."""
+    return (is_library_array(owner) or is_array_library(package)) and ".rand" not in name
 
 
 class Foreign(StandIn):
@@ -56,17 +62,22 @@ class Foreign(StandIn):
     def real_value(self) -> Any:
         """The value, if using it once is as good as using it at every call."""
         value = self.value
-        if isinstance(value, np.ufunc) or value is float or value is int or value is type:
+        if isinstance(value, np.ufunc) or any(value is kind for kind in (float, int, complex, type)):
             return value
-        module, name = module_of(value), getattr(value, "__name__", type(value).__name__)
+        module, name = module_of(value), name_of(value) or type(value).__name__
         if (module.startswith(_RANDOM_MODULES) and not self.is_private) or name in _UNREPEATABLE:
             refuse(f"{name} gives another value at each call", repeatable=False)
-        if module.partition(".")[0] not in _PURE and not self.is_private:
+        package, owner = module.partition(".")[0], getattr(value, "__self__", value)
+        if (
+            package not in _PURE
+            and not self.is_private
+            and not _handles_arrays(package, owner, f"{module}.{name}")
+        ):
             refuse(f"{module}.{name} cannot be compiled")
         return value
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        name = getattr(self.value, "__name__", None)
+        name = name_of(self.value)
         if name in _SEEDED and args and type(args[0]) is int:
             return Foreign(self.value(*args), is_private=True)
         if name in ("errstate", "seterr", "simplefilter", "filterwarnings") and any(
@@ -81,13 +92,19 @@ class Foreign(StandIn):
         if name == "catch_warnings":
             return contextlib.nullcontext([])
         function = self.real_value()
-        if kwargs.get("inplace") or (
-            name in ("pop", "insert", "update") and package_of(function) == "pandas"
+        if (
+            kwargs.get("inplace")
+            or kwargs.get("in_place")
+            or (name in ("pop", "insert", "update") and package_of(function) == "pandas")
         ):
             refuse("a pandas object is changed in place")
         owner = getattr(function, "__self__", None)
         if name in labelled.ARITHMETIC and not kwargs and labelled.has_labels(owner) and not is_known(args):
             return labelled.method(name, owner, *args)
+        if isinstance(function, type) and has_protocol(function) and not is_known(args[:1]):
+            return library_array.made(function, *args, **kwargs)
+        if is_library_array(owner) and not is_known((args, kwargs)):
+            return getattr(library_array.of_data(owner), function.__name__)(*args, **kwargs)
         args = tuple(list(each) if isinstance(each, GeneratorType | map) else each for each in args)
         return dispatch.call(function, *args, **kwargs)
 
@@ -103,6 +120,8 @@ class Foreign(StandIn):
     def __getitem__(self, key: Any) -> Any:
         if is_known(key):
             return adopt(self.real_value()[known(key)])
+        if is_library_array(self.value):
+            return library_array.of_data(self.value)[key]
         return dispatch.call(self.real_value().__getitem__, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -191,7 +210,12 @@ def _sparse_product(ufunc: np.ufunc, operand: Any, operands: tuple[Any, ...]) ->
     return RULES["sparse product"](known(matrix), vector)
 
 
-def screen(value: Any) -> Foreign:
+def screen(value: Any) -> Any:
+    if type(value) in (np.ndarray, np.memmap) and value.dtype.kind == "c":
+        data = adopt(np.asarray(value))
+        for part in data.parts if value.ndim else ():
+            part.store.locked = "a complex array from outside the function is written to; make it inside"
+        return data
     is_frame = "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
     return ForeignDataFrame(value) if is_frame else Foreign(value)
 

@@ -64,12 +64,10 @@ class Labelled(StandIn):
     @guarded
     def _reduce(self, name: str, axis: Any = 0, skipna: bool = True) -> Any:
         axis, node = {"index": 0, "columns": 1}.get(axis, axis), self.content()
-        if name in ("any", "all") or not skipna or not _may_be_nan(node):
+        if name in ("any", "all") or not skipna:
             result = node_of(getattr(np, name)(self._array, axis))
-        elif name == "sum" and not _may_be_nan(node, scalars=False):  # all entries are NaN, or none
-            result = ops.where(ops.isnan(summed := arrays.total(node, axis)), 0.0, summed)
         else:
-            result = node_of(getattr(np, f"nan{name}")(self._array, axis))
+            result = reduced_skipping_nan(name, node, axis)
         return Labelled(result, [self.axes[1 - axis]]) if result.shape else wrap(result)
 
     @guarded
@@ -136,6 +134,14 @@ class _Positions:
 
 def _no_axis() -> int:
     refuse("name the axis when reducing a DataFrame, or use .to_numpy()")
+
+
+def reduced_skipping_nan(name: str, node: Node, axis: Any, **options: Any) -> Node:
+    if not _may_be_nan(node):
+        return node_of(getattr(np, name)(Traced(node), axis, **options))
+    if name == "sum" and not _may_be_nan(node, scalars=False):  # all entries are NaN, or none
+        return ops.where(ops.isnan(summed := arrays.total(node, axis)), 0.0, summed)
+    return node_of(getattr(np, f"nan{name}")(Traced(node), axis, **options))
 
 
 def _may_be_nan(node: Node, *, scalars: bool = True) -> bool:

@@ -11,6 +11,8 @@ ALWAYS: set[str] = set()
 # Rules for a ufunc that has an operand of a special kind, as `rule(ufunc, operand, operands)`. Each returns
 # NotImplemented for other kinds.
 OPERAND_RULES: list[Callable[..., Any]] = []
+# Rules that come first if an argument is complex, as `rule(function, *args, **kwargs)`.
+COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
 
 
 def rule[Function: Callable[..., Any]](*names: str, always: bool = False) -> Callable[[Function], Function]:

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -68,6 +69,8 @@ def squared(x: Node) -> Node:
     """x * x, in which a norm, even if scaled, turns back into a sum of squares."""
     if x.op == "sqrt" and _is_sum_of_squares(x.args[0]):
         return x.args[0]
+    if x.op == "hypot":
+        return ops.square(x.args[0]) + ops.square(x.args[1])
     if x.op in ("multiply", "divide") and any(each.op == "sqrt" for each in x.args):
         left, right = map(squared, x.args)
         if any(each.op == "reduce" for each in (left, right)):
@@ -156,7 +159,15 @@ COMPOSITIONS: dict[str, Callable[..., Node]] = {
 _PRIMITIVE = ops.BITWISE | ops.COMPARISONS | ops.INTEGRAL | {"divide", "left_shift"}
 
 
-def apply_ufunc(ufunc: np.ufunc, *nodes: Node) -> Node:
+class Formula(Protocol):
+    """An elementwise function that goes wherever a ufunc does."""
+
+    def on_nodes(self, *nodes: Node) -> Node: ...
+
+
+def apply_ufunc(ufunc: np.ufunc | Formula, *nodes: Node) -> Node:
+    if not isinstance(ufunc, np.ufunc):
+        return ufunc.on_nodes(*nodes)
     name = ufunc.__name__
     if name in COMPOSITIONS:
         return COMPOSITIONS[name](*nodes)

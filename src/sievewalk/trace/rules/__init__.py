@@ -2,7 +2,10 @@
 
 from sievewalk.trace.rules import (  # noqa: F401
     attributes,
+    complex_arrays,
+    complex_numbers,
     curves,
+    fourier,
     indexing,
     integrals,
     linear,

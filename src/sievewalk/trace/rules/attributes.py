@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sievewalk.trace.complex_array import Complex
 from sievewalk.trace.dispatch import call, run
 from sievewalk.trace.registry import rule
 from sievewalk.trace.session import guarded, refuse
@@ -23,7 +24,9 @@ def _as_list(array: Any) -> Any:
     return [_as_list(each) for each in array] if np.ndim(array) else array
 
 
-def _flat(array: Traced) -> Any:
+def _flat(array: Traced | Complex) -> Any:
+    if isinstance(array, Complex):
+        return Complex(*map(_flat, array.parts))
     flat = array.rearranged(np.ravel)
     if not flat.is_view:
         flat.store.locked = "the .flat of an array that is not contiguous is written to"
@@ -34,6 +37,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(call, getattr(np, name)) for name in _SAME_AS_FUNCTIONS.split()},
     "reshape": lambda array, *shape, **options: np.reshape(array, _packed(shape), **options),
     "transpose": lambda array, *axes: np.transpose(array, _packed(axes) if axes else None),
+    "conjugate": np.conjugate,
     "nonzero": np.nonzero,
     "flatten": lambda array, order="C": np.ravel(array, order).copy(),
     "astype": lambda array, dtype, copy=True: call(np.array, array, dtype, copy=copy or None),
@@ -46,6 +50,7 @@ _PROPERTIES: dict[str, Callable[[Traced], Any]] = {
     "T": np.transpose,
     "mT": lambda array: np.swapaxes(array, -1, -2),
     "real": lambda array: array,
+    "imag": np.imag,
     "flat": _flat,
 }
 

@@ -26,6 +26,8 @@ def read(array: traced.Traced, key: Any) -> Any:
     mask = _mask(key, array)
     if mask is not None:
         return Selection(array.node, mask)
+    if _has_masked_axis(key):
+        return _masked_axis(array, key)
     count_operation()
     return traced.wrap(arrays.index(array.node, _with_nodes(key, array.shape)))
 
@@ -66,18 +68,76 @@ def _mask(key: Any, array: traced.Traced) -> Node | None:
     key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
     if isinstance(key, Selection) and array.ndim == 1 and key.values is constant(np.arange(len(array))):
         return key.mask  # from np.where(mask)
+    if array.ndim > 1 and isinstance(key, slice | Selection):
+        return None
     if isinstance(key, slice):
-        if array.ndim != 1 or key.step is not None:
-            refuse("only a plain slice of a vector may have an end that depends on a parameter")
+        if key.step is not None:
+            refuse("only a plain slice, with no step, may have an end that depends on a parameter")
         places, length = np.arange(len(array)), len(array)
         start = 0 if key.start is None else ranges.from_start(_integer(traced.node_of(key.start)), length)
         stop = length if key.stop is None else ranges.from_start(_integer(traced.node_of(key.stop)), length)
         return (constant(places) >= start) & (constant(places) < stop)
     if isinstance(key, tuple) or (mask := traced.node_of(key)).dtype is not bool:
         return None
-    if mask.shape != array.shape:
-        refuse("a mask that depends on a parameter must have the shape of its array; use np.where")
-    return mask
+    return mask if mask.shape == array.shape else None
+
+
+def _parts(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _picks_some(part: Any) -> bool:
+    """Whether this part of a key picks a number of entries that depends on the parameters."""
+    return not traced.is_known(part) and (
+        isinstance(part, slice | Selection) or traced.node_of(part).dtype is bool
+    )
+
+
+def _has_masked_axis(key: Any) -> bool:
+    return any(map(_picks_some, _parts(key)))
+
+
+def _unmasked(key: Any, shape: tuple[int, ...]) -> tuple[tuple[Any, ...], dict[int, Node]]:
+    """The key with whole axes in place of its masks, and the mask of each such axis, counted from the end."""
+    parts = [part if _picks_some(part) else _fixed(part) for part in _parts(key)]
+    widths = [1 if _picks_some(part) else arrays.axes_taken(part) for part in parts]
+    masks, axis = {}, -len(shape)
+    mask: Node | None
+    for position, part in enumerate(parts):
+        if _picks_some(part):
+            places = np.arange(shape[axis])
+            if isinstance(part, Selection) and part.values.is_constant and part.values.size == places.size:
+                parts[position], mask = part.values.value, part.mask  # from np.flatnonzero or np.ix_
+            else:
+                parts[position] = slice(None) if isinstance(part, slice) else places
+                mask = _mask(part, traced.Traced(places))
+            if mask is None or mask.shape != places.shape:
+                refuse(
+                    "a mask that depends on a parameter must fit its array or one axis of it; use np.where"
+                )
+            masks[axis] = mask
+        axis += len(shape) - sum(widths) if part is Ellipsis else widths[position]
+    return tuple(parts), masks
+
+
+@rule("masked axis")
+@guarded
+def _masked_axis(array: traced.Traced | Selection, key: Any) -> Selection:
+    values = array.values if isinstance(array, Selection) else array.node
+    whole, masks = _unmasked(key, values.shape)
+    source = array if isinstance(array, Selection) else Selection(values, next(iter(masks.values())), ())
+    if any(mask is not source.mask or axis in source.axes for axis, mask in masks.items()):
+        refuse("an array can be cut by only one mask that depends on a parameter; use np.where")
+    count_operation()
+    return source.moved(lambda each: each[whole], masks)
+
+
+@rule("numpy.ix_")
+def _ix(*args: Any) -> tuple[Any, ...]:
+    places = [np.flatnonzero(each) if each.dtype == bool else each for each in args]
+    return tuple(
+        each[(None,) * at + (slice(None),) + (None,) * (len(args) - 1 - at)] for at, each in enumerate(places)
+    )
 
 
 def _integer(index: Node) -> Node:
@@ -101,6 +161,10 @@ def _with_nodes(key: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
 
 def _after_writing(array: traced.Traced, key: Any, value: Any) -> Node:
     old, mask = array.node, _mask(key, array)
+    if mask is None and _has_masked_axis(key):
+        chosen = _masked_axis(array, key)
+        new = ops.where(chosen.counted(), traced.node_of(chosen.whole(value)), chosen.values)
+        return arrays.replace(old, _unmasked(key, array.shape)[0], new)
     if mask is None:
         numbers = constant(np.arange(array.size).reshape(array.shape))
         position = arrays.index(numbers, _with_nodes(key, array.shape))

@@ -102,6 +102,18 @@ def _deviation(a: Node, axis: Axes = None, *, ddof: float = 0, keepdims: bool = 
     return ops.sqrt(_variance(a, axis, ddof=ddof, keepdims=keepdims))
 
 
+@node_rule("numpy.nanvar")
+def _nanvar(a: Node, axis: Axes = None, *, ddof: float = 0) -> Node:
+    gaps = ops.where(ops.isnan(a), 0.0, a - _nanmean(a, axis, keepdims=True))
+    freedom = arrays.total(~ops.isnan(a), axis) - ddof
+    return ops.where(freedom > 0, arrays.total(gaps * gaps, axis) / freedom, np.nan)
+
+
+@node_rule("numpy.nanstd")
+def _nanstd(a: Node, axis: Axes = None, *, ddof: float = 0) -> Node:
+    return ops.sqrt(_nanvar(a, axis, ddof=ddof))
+
+
 @node_rule("numpy.ptp")
 def _range(a: Node, axis: Axes = None) -> Node:
     return arrays.reduce("maximum", a, axis) - arrays.reduce("minimum", a, axis)

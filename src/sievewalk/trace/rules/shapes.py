@@ -103,6 +103,7 @@ rule("numpy.diag_indices_from")(lambda arr: wrap(np.diag_indices(len(arr), arr.n
 rule("numpy.tril_indices_from")(lambda arr, k=0: wrap(np.tril_indices(len(arr), k, arr.shape[1])))
 rule("numpy.triu_indices_from")(lambda arr, k=0: wrap(np.triu_indices(len(arr), k, arr.shape[1])))
 rule("numpy.iscomplexobj")(lambda value: False)
+rule("numpy.isrealobj")(lambda value: True)
 
 
 @rule("numpy.full")
@@ -119,6 +120,7 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
 rule("numpy.zeros_like", "numpy.empty_like")(
     lambda a, dtype=None, **options: _full_like(a, 0, dtype, **options)
 )
+rule("numpy.imag", always=True)(lambda value: _full_like(value, 0))
 rule("numpy.ones_like")(lambda a, dtype=None, **options: _full_like(a, 1, dtype, **options))
 
 
