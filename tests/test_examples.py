@@ -67,6 +67,7 @@ CHECKS = {
     "consumption": check_consumption,
     "multinomial_logit": lambda found, printed: assert_near_truth(found),
     "pharmacokinetics": lambda found, printed: assert_near_truth(found),
+    "orbit": lambda found, printed: assert_near_truth(found),
     "probit": check_probit,
     "regression": check_regression,
     "scale_sweep": check_scale_sweep,

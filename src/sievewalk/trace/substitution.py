@@ -19,6 +19,7 @@ import numpy as np
 from sievewalk.trace.dispatch import ATOMS
 from sievewalk.trace.foreign import Foreign, ForeignDataFrame, package_of, screen, statistics_stand_in
 from sievewalk.trace.looping.hooks import hooked
+from sievewalk.trace.protocols import is_array_library
 from sievewalk.trace.rules.mapping import vectorize
 from sievewalk.trace.rules.python import BUILTINS, example
 from sievewalk.trace.session import Namespace, refuse
@@ -51,7 +52,7 @@ def _home(value: Any) -> str:
 
 def _is_users(value: Any) -> bool:
     """Whether a function or class is to be cloned. That includes pure Python from any other package."""
-    return _home(value) not in _LIBRARIES
+    return _home(value) not in _LIBRARIES and not is_array_library(_home(value))
 
 
 def _is_plain_class(kind: type) -> bool:
@@ -61,6 +62,10 @@ def _is_plain_class(kind: type) -> bool:
         _is_users(each) and isinstance(vars(each).get("__new__"), staticmethod | type(None)) for each in own
     )
     return bool(own) and is_python and type(kind) in (type, abc.ABCMeta)
+
+
+def _real_array(instance: Any, method: Any, *args: Any, **kwargs: Any) -> Any:
+    return np.asarray(method(instance, *args, **kwargs))
 
 
 class _Globals(Namespace):
@@ -260,6 +265,8 @@ class Substitution:
         for name, member in vars(kind).items():
             if name in _SHARED_MEMBERS or type(member).__name__ == "_tuplegetter":
                 setattr(clone, name, member)
+            elif name == "__array__":  # NumPy takes only a real array from it
+                clone.__array__ = functools.partialmethod(_real_array, self(member))
             elif name not in _UNCOPIED_MEMBERS and not isinstance(member, MemberDescriptorType):
                 setattr(clone, name, self(member))
         self.state.watch_class(clone)

@@ -1,10 +1,11 @@
-"""Runs the user's own calls of SciPy's ODE solvers so that they cannot hang and, if asked, more accurately.
+"""Runs the user's own calls of SciPy's integrators so that ODEs cannot hang and, if asked, more accurately.
 
 The solvers' arguments are changed as their frames begin, so it does not matter how the user imported them, and
 other threads are not touched.
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from types import FrameType
@@ -43,6 +44,8 @@ def watched_solvers(tightening: int = 0) -> Iterator[None]:
         return call
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        if tightening and frame.f_code is integrate.quad.__code__:
+            _tighten_quad(frame.f_locals, tightening)
         if name := codes.get(frame.f_code):
             frame.f_locals[name] = counted(frame.f_locals[name])
             if tightening:
@@ -60,7 +63,8 @@ def watched_solvers(tightening: int = 0) -> Iterator[None]:
     earlier = sys.gettrace()
     sys.settrace(on_call)
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):
+            yield
     finally:
         sys.settrace(earlier)
         if stalled and isinstance(sys.exception(), Exception | None):
@@ -87,6 +91,14 @@ def _tighten_solve_ivp(given: MutableMapping[str, Any], tightening: int) -> None
     given["options"] = dict(
         zip(("rtol", "atol", "max_step"), _tightened(*asked, end - start, tightening), strict=True)
     )
+
+
+def _tighten_quad(given: MutableMapping[str, Any], tightening: int) -> None:
+    """By default, any estimate will do for an integral that is smaller than `epsabs`."""
+    if given["weight"] is None:
+        wanted = _TIGHTENINGS[tightening][0]
+        given["epsabs"], given["epsrel"] = 0.0, max(min(given["epsrel"], wanted), 1e-13)
+        given["limit"] = max(given["limit"], 200)
 
 
 def _tighten_odeint(given: MutableMapping[str, Any], tightening: int) -> None:

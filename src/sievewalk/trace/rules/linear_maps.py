@@ -23,8 +23,6 @@ _LINEAR_IN = {
     "numpy.polynomial.chebyshev.chebval": (1,),
     "scipy.integrate.simpson": (0,),
     "scipy.ndimage.gaussian_filter1d": (0,),
-    "scipy.signal.convolve": (0, 1),
-    "scipy.signal.fftconvolve": (0, 1),
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sievewalk.graph import Node, arrays, ops
+from sievewalk.trace.complex_array import Complex
 from sievewalk.trace.dispatch import call
 from sievewalk.trace.registry import RULES, rule
 from sievewalk.trace.selection import Selection
@@ -91,7 +92,9 @@ def _sum(values: Iterable[Any], /, start: Any = 0) -> Any:
         return start + np.sum(wrap(node_of(values)), axis=0)
     if not _is_whole_array(values):
         return sum(values, start)
-    return start + (values.total() if isinstance(values, Selection) else np.sum(wrap(node_of(values))))
+    return start + (
+        values.total() if isinstance(values, Selection | Complex) else np.sum(wrap(node_of(values)))
+    )
 
 
 def _is_row(value: Any, path: Path) -> bool:
@@ -119,7 +122,7 @@ def example(value: Any) -> Any:
 
 
 def _length(value: Any) -> Any:
-    return value.size if isinstance(value, Selection) else len(value)
+    return value.shape[0] if isinstance(value, Selection) else len(value)
 
 
 BUILTINS: dict[str, Any] = {
