@@ -1,10 +1,13 @@
 """Joins the paths through one turn, and those that follow the loop, by a loop of the graph."""
 
 import contextlib
+import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from sievewalk.graph import Node, constant, loops, ops, variable
+from sievewalk.graph import Node, arrays, constant, loops, ops, variable
 from sievewalk.graph.node import ancestry, dependents
 from sievewalk.graph.passes.filling import MOST_WRITES, without_filled_arrays
 from sievewalk.graph.passes.fission import Recurrence, needed, split_loop
@@ -18,9 +21,17 @@ from sievewalk.trace.session import MOST_TURNS, refuse
 
 MOST_WHILE_TURNS, LEAST_WHILE_TURNS = 10_000, 300
 _HISTORY = 2**18  # numbers that a gradient may set aside for the states of a loop of varying length
-_EXPECTED_TURNS = 10
+_EXPECTED_TURNS, _MANY_UNITS = 10, 16
 _MOST_UNROLLED, _MOST_LOOPS = 200, 64  # turns of an inner loop, and copies of one, that may keep units apart
 _MOST_COPIED = 2**20  # entries, over all turns, of arrays that are carried whole although few entries change
+
+
+class _State(NamedTuple):
+    runs: Node
+    has_left: Node
+    turn: Node
+    values: list[Node]
+    saved: list[Node]
 
 
 def close(turn: Turn, body: Tree, after: Tree | None) -> Tree:
@@ -100,19 +111,36 @@ def _until_exit(
     def inside(nodes: Sequence[Node], counter: Node, state: Sequence[Node]) -> list[Node]:
         return substitute(nodes, dict(zip([turn.counter, *carried], [counter, *state], strict=True)))
 
-    def step(counter: Node, old: list[Node]) -> tuple[list[Node], None]:
-        going, *new = inside([goes_on, *updates], counter, old[2:])
+    # A tolerance that rounding cannot reach, or a NaN, soon makes the state repeat itself. Brent's method (1980,
+    # "An improved Monte Carlo factorization algorithm") sees that, by saving it at turns that are powers of two.
+    deciding = [carried.index(each) for each in needed(loop.updates, [goes_on])]
+    if turn.length == limit or turn.counter in ancestry([goes_on, *(updates[at] for at in deciding)]):
+        deciding = []
+
+    def bits(state: Sequence[Node]) -> list[Node]:
+        return [ops.float_bits(state[at]) if state[at].dtype is float else state[at] for at in deciding]
+
+    def step(counter: Node, old: _State) -> tuple[_State, None]:
+        going, *new = inside([goes_on, *updates], counter, old.values)
+        same = [arrays.all_true(ops.equal(*pair)) for pair in zip(bits(new), old.saved, strict=True)]
+        repeats = functools.reduce(operator.and_, same) if same else constant(False)
+        saves = ops.equal(counter & (counter + 1), 0)
+        saved = [ops.where(saves, *pair) for pair in zip(bits(new), old.saved, strict=True)]
         if tests_first:  # so the turn that would only find that the loop is over need not run
-            return [*inside([goes_on], counter, new), old[1], *new], None
-        kept = [ops.where(going, *pair) for pair in zip([counter + 1, *new], old[1:], strict=True)]
-        return [going, *kept], None
+            going = inside([goes_on], counter, new)[0]
+        else:
+            new = [ops.where(going, *pair) for pair in zip(new, old.values, strict=True)]
+        return _State(going & ~repeats, ~going, counter, new, saved), None
 
     first = [loop.initial[each] for each in carried]
     starts = turn.reached & (inside([goes_on], constant(0), first)[0] if tests_first else True)
-    (going, *state), _ = loops.scan_while(
-        step, [starts, constant(0), *first], limit, min(_EXPECTED_TURNS, limit)
+    state = _State(starts, ~starts, constant(0), first, bits(first))
+    state = loops.scan_while(step, state, limit, min(_EXPECTED_TURNS, limit))[0]
+    return (
+        state.has_left,
+        dict(zip([turn.counter, *carried], [state.turn, *state.values], strict=True)),
+        limit,
     )
-    return ~going, dict(zip([turn.counter, *carried], state, strict=True)), limit
 
 
 def _over_rows(
@@ -140,11 +168,17 @@ def _over_rows(
             # With only one of two nested loops rolled, the positions depend on a single counter.
             _decline(turn.around[-1] if turn.around and loop.length > MOST_WRITES else turn)
     split = split_loop(rest, outputs, [each for each in wanted if each in rest.updates])
-    if split.is_only_repeated and any(
-        node.op == "variable" and node.size >= loop.length and node not in initial
-        for node in ancestry(updates.values())
-    ):
+    sizes = {
+        node.size for node in ancestry(updates.values()) if node.op == "variable" and node not in initial
+    }
+    if split.is_only_repeated and max(sizes, default=0) >= loop.length:
         _keep_units_apart(turn, loop.length)
+    if loop.length <= _MOST_UNROLLED and any(
+        each.size >= _MANY_UNITS and each.size in sizes and each in needed(updates, [new])
+        for each, new in updates.items()
+        if each in rest.updates
+    ):
+        _decline(turn)  # each entry of the state may be a unit with a parameter of its own
     _relabel(turn, split.tabulated, split.tabled)
     last = split.last | assemble(split.stacks)
     return last[stopped], last | ({turn.counter: last[taken]} if freezes else {})
