@@ -430,6 +430,19 @@ def test_a_filled_array_takes_work_linear_in_its_length():
     assert cost(20_000) < 10.5 * cost(2_000)
 
 
+def test_second_derivatives_through_hundreds_of_turns():
+    def kernel(x):
+        total, term = 0, 1.0
+        while term > 1e-14:
+            total, term = total + term, term * x
+        return total
+
+    x = variable(())
+    first = gradient(record(kernel, x), [x])
+    slopes = Program([x], [*first, *gradient(first[0], [x])])(rates := np.array([0.1, 0.5, 0.95]))
+    np.testing.assert_allclose(slopes, [(1 - rates) ** -2, 2 * (1 - rates) ** -3], rtol=1e-7)
+
+
 def test_a_sum_over_turns_becomes_a_sum_over_an_array():
     def kernel(x):
         total, previous = 0, x[0]

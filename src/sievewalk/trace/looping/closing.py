@@ -19,8 +19,10 @@ from sievewalk.trace.looping.turn import TOO_LARGE, Turn
 from sievewalk.trace.outcomes import Branch, Outcome, Tree, merged, nodes_of, pruned, substituted, test_of
 from sievewalk.trace.session import MOST_TURNS, refuse
 
-MOST_WHILE_TURNS, LEAST_WHILE_TURNS = 10_000, 300
-_HISTORY = 2**18  # numbers that a gradient may set aside for the states of a loop of varying length
+# A gradient sets aside room for the state at each turn, and a second derivative goes over all that room in each
+# turn. So a loop of varying length runs in rounds, whose turns are recomputed (Griewank 1992, on checkpoints).
+_ROUND, _LEAST_ROUNDS, _MOST_ROUNDS = 40, 25, 250
+_HISTORY = 2**20  # numbers in the states of all rounds
 _EXPECTED_TURNS, _MANY_UNITS = 10, 16
 _MOST_UNROLLED, _MOST_LOOPS = 200, 64  # turns of an inner loop, and copies of one, that may keep units apart
 _MOST_COPIED = 2**20  # entries, over all turns, of arrays that are carried whole although few entries change
@@ -103,7 +105,7 @@ def _until_exit(
     """A loop that ends as soon as all chains have left it. Returns whether a chain did, its state, and the limit."""
     carried = needed(loop.updates, [goes_on, *used])
     size = sum(each.size for each in carried)
-    limit = max(min(_HISTORY // max(size, 1), MOST_WHILE_TURNS), LEAST_WHILE_TURNS)
+    limit = _ROUND * max(min(_HISTORY // max(size, 1), _MOST_ROUNDS), _LEAST_ROUNDS)
     limit = min(turn.length or limit, limit)
     updates = [loop.updates[each] for each in carried]
     tests_first = turn.length is None and 2 * work([goes_on]) < work([goes_on, *updates])
@@ -120,7 +122,8 @@ def _until_exit(
     def bits(state: Sequence[Node]) -> list[Node]:
         return [ops.float_bits(state[at]) if state[at].dtype is float else state[at] for at in deciding]
 
-    def step(counter: Node, old: _State) -> tuple[_State, None]:
+    def step(_: Node, old: _State) -> tuple[_State, None]:
+        counter = old.turn + 1
         going, *new = inside([goes_on, *updates], counter, old.values)
         same = [arrays.all_true(ops.equal(*pair)) for pair in zip(bits(new), old.saved, strict=True)]
         repeats = functools.reduce(operator.and_, same) if same else constant(False)
@@ -130,12 +133,19 @@ def _until_exit(
             going = inside([goes_on], counter, new)[0]
         else:
             new = [ops.where(going, *pair) for pair in zip(new, old.values, strict=True)]
-        return _State(going & ~repeats, ~going, counter, new, saved), None
+        return _State(going & ~repeats & (counter + 1 < limit), ~going, counter, new, saved), None
 
     first = [loop.initial[each] for each in carried]
     starts = turn.reached & (inside([goes_on], constant(0), first)[0] if tests_first else True)
-    state = _State(starts, ~starts, constant(0), first, bits(first))
-    state = loops.scan_while(step, state, limit, min(_EXPECTED_TURNS, limit))[0]
+    state = _State(starts, ~starts, constant(-1), first, bits(first))
+
+    def one_round(_: Node | None, old: _State) -> tuple[_State, None]:
+        return loops.scan_while(step, old, limit if is_short else _ROUND, min(_EXPECTED_TURNS, limit))
+
+    is_short = limit <= 3 * _ROUND
+    state = (
+        one_round(None, state) if is_short else loops.scan_while(one_round, state, -(-limit // _ROUND), 1)
+    )[0]
     return (
         state.has_left,
         dict(zip([turn.counter, *carried], [state.turn, *state.values], strict=True)),
