@@ -157,6 +157,16 @@ def threshold_in_the_state(p):
 
 
 @case
+def stiff_stacked_subjects(p):
+    def slope(y, t):
+        free, bound, effect = y.reshape(3, 4)
+        binding = 1e5 * p[0] * (free * np.arange(1, 5) - bound * effect)
+        return np.concatenate([-binding - p[1] * free, binding, p[2] * bound - effect + 1])
+
+    return odeint(slope, np.ones(12), GRID)
+
+
+@case
 def after_a_fixed_solve(p):
     settled = solve_ivp(predation, (0, 2), [2, 1], args=(1, 1))
     return solve_ivp(predation, (0, 2), settled.y.mean(axis=1), args=(p[0], p[1])).y[:, -1]
@@ -194,6 +204,20 @@ def test_the_error_is_within_the_tolerance(rtol, stiffness):
     rate, end = np.random.default_rng(2).uniform(0.5, 5, (2, 200)) * [[stiffness], [1]]
     found = sw.Model(kernel, rate=sw.Real(), end=sw.Real()).snapshot().evaluate({"rate": rate, "end": end})
     assert abs(found - np.sin(end) - np.exp(-rate * end)).max() < 2 * rtol
+
+
+def test_a_power_of_a_state_that_decays_to_nothing():
+    """The solves turn stiff, and their steps must not end where the slope is NaN."""
+
+    def kernel(p):
+        def slope(t, y):
+            return [-p[0] * y[0], p[0] * y[0] - p[1] * y[1], y[1] ** p[2] + 0.1 - 0.1 * y[2]]
+
+        return solve_ivp(slope, (0, 400), [10, 0, 1]).y[2, -1]
+
+    points = np.random.default_rng(3).uniform(0.5, 5, (200, 3))
+    found = sw.Model(kernel, p=sw.Positive(3)).snapshot().evaluate({"p": points})
+    assert found == pytest.approx(np.ones(200), abs=1e-4)
 
 
 def test_solves_of_one_equation_share_their_code():

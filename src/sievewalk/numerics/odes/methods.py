@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sievewalk.graph import Node, arrays, calls, constant, linear_algebra, loops, ops, variable
+from sievewalk.graph import Node, arrays, constant, loops, ops
 from sievewalk.graph.node import broadcast
-from sievewalk.graph.passes.derivatives import NotDifferentiableError, pull_back
-from sievewalk.graph.rewrite import substitute
+from sievewalk.numerics.odes.jacobians import Band, banded, dense
 
 type Slope = Callable[[Node, Node], Node]  # of the time and the state
 
@@ -57,45 +56,18 @@ def largest(vector: Node) -> Node:
     return arrays.reduce("maximum", abs(vector))
 
 
-def _jacobian(slope: Slope, t: Node, y: Node) -> Node:
-    """With zeros for what is unknown or infinite."""
-    at, seed = variable(y.shape), variable(y.shape)
-    try:
-        row = pull_back([(slope(t, at), seed)], [at])
-    except NotDifferentiableError:
-        return broadcast(0.0, y.shape * 2)
-
-    def one(number: Node, _: None) -> tuple[None, Node]:
-        return None, substitute(row, {at: y, seed: ops.cast(ops.equal(np.arange(y.size), number), float)})[0]
-
-    matrix = loops.scan(one, None, y.size)[1]
-    return ops.where(ops.isfinite(matrix), matrix, 0.0)
-
-
-@functools.lru_cache(maxsize=16)
-def _inverses(size: int, order: int) -> Callable[[Node], Node]:
-    """From a matrix to the inverse of I - matrix / count, for each count of substeps."""
-
-    def stack(matrix: Node) -> Node:
-        return loops.scan(
-            lambda at, _: (None, linear_algebra.inv(np.eye(size) - matrix / (at + 1))), None, order
-        )[1]
-
-    return calls.subroutine(stack, variable((size, size)))
-
-
 def _extrapolation(counts: range) -> dict[int, float]:
     """The weights on the results of so many substeps that give the limit of infinitely many."""
     return {own: math.prod(own / (own - other) for other in counts if other != own) for own in counts}
 
 
-def stiff_step(slope: Slope, t: Node, y: Node, h: Node, scales: Node, order: int) -> Step:
+def stiff_step(slope: Slope, t: Node, y: Node, h: Node, scales: Node, order: int, band: Band | None) -> Step:
     """The linearly implicit Euler method, extrapolated: Deuflhard (1985); Hairer and Wanner (1996), section IV.9.
 
     It keeps its order with any matrix for the Jacobian, so derivatives may hold that fixed.
     """
-    jacobian = ops.held(_jacobian(slope, t, y))
-    inverses = _inverses(y.size, order)(ops.held(h) * jacobian)
+    linearise = functools.partial(banded, band) if band else dense
+    solve, rate = linearise(lambda at: slope(t, at), y, h, scales, order)
     best, second = _extrapolation(range(1, order + 1)), _extrapolation(range(2, order + 1))
     # All the substeps of all the runs are one loop, which keeps the code short.
     counts, numbers = np.array([(count, at + 1) for count in best for at in range(count)]).T
@@ -104,10 +76,10 @@ def stiff_step(slope: Slope, t: Node, y: Node, h: Node, scales: Node, order: int
     def substep(at: Node, old: tuple[Node, Node, Node]) -> tuple[tuple[Node, Node, Node], None]:
         moved, total, error = old
         moved, short = ops.where(constant(numbers == 1)[at], 0.0, moved), h * constant(1 / counts)[at]
-        change = inverses[constant(counts - 1)[at]] @ (
-            short * slope(t + short * constant(1.0 * numbers)[at], y + moved)
+        change = solve(
+            constant(counts - 1)[at], short * slope(t + short * constant(1.0 * numbers)[at], y + moved)
         )
         return (moved + change, total + weights[at, 0] * change, error + weights[at, 1] * change), None
 
     _, total, error = loops.scan(substep, (broadcast(0.0, y.shape),) * 3, len(counts))[0]
-    return Step(y + total, error, largest(abs(jacobian) @ scales / scales))
+    return Step(y + total, error, rate)

@@ -15,6 +15,7 @@ from sievewalk.graph import Node, arrays, calls, constant, loops, ops
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
+from sievewalk.numerics.odes.jacobians import band_of
 from sievewalk.numerics.odes.methods import Step, explicit_step, largest, stiff_step
 from sievewalk.numerics.odes.switches import decisions
 
@@ -84,11 +85,12 @@ class _Stepper:
         self.slope: Callable[..., Node] = lambda *args: self._at([system.slope], *args)[0]
         if len(ancestry([system.slope])) > _LARGEST_INLINED:
             self.slope = calls.subroutine(self.slope, *self.variables)
-        # The explicit steps that one implicit step costs
-        size, each = system.y.size, work([system.slope]) + 8 * system.y.size
-        self.cost = ((order * (order + 1) / 2 + 2 * size) * (each + 2 * size**2) + 3 * order * size**3) / (
-            7 * each
-        )
+        self.band, size = band_of(system.slope, system.y), system.y.size
+        width, each = 2 * self.band.reach + 1 if self.band else size, work([system.slope]) + 8 * size
+        implicit = (order * (order + 1) / 2 + 2 * width) * (
+            each + 2 * size * width
+        ) + 3 * order * size * width**2
+        self.cost = implicit / (7 * each)  # of an implicit step, in explicit ones
 
     def _at(self, templates: list[Node], *args: Node) -> list[Node]:
         return substitute(templates, dict(zip(self.variables, args, strict=True)))
@@ -109,12 +111,14 @@ class _Stepper:
         is_last = abs(gap) <= ops.minimum(_STRETCH * state.h, leg.max_step)
         h = ops.where(is_last, gap, ops.held(ops.where(gap < 0, -state.h, state.h)))
         if is_stiff:
-            step = stiff_step(slope, state.t, state.y, h, scales, self.order)
-            step = step._replace(error=ops.maximum(abs(step.error), self._jump(state, leg, h, step)))
+            step = stiff_step(slope, state.t, state.y, h, scales, self.order, self.band)
+            step = self._checked_at_its_end(state, leg, h, step, scales)
         else:
             step = explicit_step(slope, state.t, state.y, h, scales)
         # Adding 0 * y makes the error NaN if y has overflowed.
         error = largest((step.error + 0 * step.y) / ops.maximum(scales, leg.atol + leg.rtol * abs(step.y)))
+        # Among the subnormal numbers, rounding would change the sign of a state that decays.
+        y = step.y - ops.held(ops.where(abs(step.y) < _TINY, step.y, 0.0))
         shortest = _ROUNDING * abs(state.t) + _TINY
         is_shortest = state.h <= 2 * shortest
         accepted = error <= ops.where(is_shortest, _LAST_RESORT, 1.0)
@@ -125,28 +129,37 @@ class _Stepper:
         if is_stiff:
             stiffness = ops.where(arrived & ~(following * step.rate > _STABLE_STEP), 0, state.stiffness)
         else:
-            is_sign = accepted & (abs(h) * step.rate > _STIFF_STEP) & (abs(gap) > self.cost * abs(h))
+            repays = abs(gap) > ops.minimum(self.cost, state.credit >> 1) * abs(h)
+            # A stage also overshoots, to where the slope is NaN, when a state decays quickly.
+            is_sign = ((accepted & (abs(h) * step.rate > _STIFF_STEP)) | ops.isnan(error)) & repays
             stiffness = ops.where(arrived, 0, state.stiffness + is_sign)
         return State(
             ops.where(accepted, ops.where(is_last, leg.end, state.t + h), state.t),
-            ops.where(accepted, step.y, state.y),
+            ops.where(accepted, y, state.y),
             ops.held(ops.where(is_shortest & ~accepted, 0.0, following)),
             state.credit - 1,
             stiffness,
             arrived,
         )
 
-    def _jump(self, state: State, leg: Leg, h: Node, step: Step) -> Node:
-        """The error from a jump of the slope so near to an end of the step that all the substeps agree."""
-        if not self.decisions:
-            return constant(0.0)
-        before, after = (
-            self._at([self.system.slope, *self.decisions], self._inside(t, leg), y, *leg.inputs)
-            for t, y in ((state.t, state.y), (state.t + h, step.y))
-        )
-        pairs = zip(before[1:], after[1:], strict=True)
-        jumps = arrays.any_true(arrays.flatten([~ops.equal(*pair) for pair in pairs]))
-        return ops.where(jumps, abs(h * (after[0] - before[0])) / self.order, 0.0)
+    def _checked_at_its_end(self, state: State, leg: Leg, h: Node, step: Step, scales: Node) -> Step:
+        """A stiff step never reads the slope where it ends, nor quite where it starts."""
+
+        def read(t: Node, y: Node) -> list[Node]:
+            args = (self._inside(t, leg), y, *leg.inputs)
+            return [self.slope(*args), *self._at(self.decisions, *args)]
+
+        # A state that decays may end just past zero, where a power or a log of it would be NaN.
+        overshoots = (state.y > 0) & (step.y < 0) & (-step.y < scales)
+        y = step.y - ops.held(ops.where(overshoots, 2 * step.y, 0.0))
+        after = read(state.t + h, y)
+        error = abs(step.error) + 0 * after[0]
+        if self.decisions:  # all the substeps may agree, and yet lie on one side of a jump
+            before = read(state.t, state.y)
+            changes = [~ops.equal(*pair) for pair in zip(before[1:], after[1:], strict=True)]
+            jump = abs(h * (after[0] - before[0])) / self.order
+            error = ops.where(arrays.any_true(arrays.flatten(changes)) & (jump > error), jump, error)
+        return Step(y, error, step.rate)
 
     def advance(self, state: State, leg: Leg, *, is_stiff: bool, most_steps: int, turns: int) -> State:
         def proceed(state: State) -> Node:

@@ -88,6 +88,11 @@ def merged(start: Node, times: Node, switches: list[Node]) -> tuple[Node, Node]:
     """The times, which are in order, with the switches among them; and the place of each time."""
     if not switches:
         return times, constant(np.arange(times.size))
+    fixed, others = ([each for each in switches if each.is_constant is kind] for kind in (True, False))
+    if fixed and others:  # only the others need be compared in pairs
+        first, places = merged(start, times, fixed)
+        stops, moved = merged(start, first, others)
+        return stops, moved[places]
     end, extra = times[-1], arrays.flatten(switches)
     extra = ops.where(ops.isnan(extra), start, extra)
     extra = ops.clip(extra, ops.minimum(start, end), ops.maximum(start, end))
