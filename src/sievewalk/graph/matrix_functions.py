@@ -42,7 +42,7 @@ def _orthonormalised(columns: Node) -> Node:
         return reflected(rest, mirror), (mirror, ops.where(vanishes, 0.0, signed))
 
     mirrors, lengths = loops.scan(clear, columns, count)[1]
-    start = np.eye(*columns.shape) * ops.where(lengths < 0, -1.0, 1.0)
+    start = np.eye(len(rows), count) * ops.where(lengths < 0, -1.0, 1.0)
     axes = loops.repeat(lambda step, old: reflected(old, mirrors[count - 1 - step]), start, count)
     return arrays.concatenate([axes, abs(lengths)[None]])
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from sievewalk.graph import Node, ops
+from sievewalk.graph import Node, Operand, ops
 from sievewalk.native.assembly import Cell, CodeBlock, Position, Value
 from sievewalk.native.scope import Scope
 from sievewalk.native.storage import Buffer
@@ -43,7 +43,7 @@ def _rotation(inside: Node, *numbers: Node) -> list[Node]:
     c, s = ops.where(turns, lead / length, 1.0), ops.where(turns, bulge / length, 0.0)
     mixed = (upper - (lower - owed)) * s + 2 * c * kept
     new = [c, s, length, lower - owed + s * mixed, c, s, s * mixed, c * mixed - kept]
-    old = [1.0, 0.0, link_below, lower, cosine, sine, owed, lead]
+    old: list[Operand] = [1.0, 0.0, link_below, lower, cosine, sine, owed, lead]
     return [ops.where(inside, *pair) for pair in zip(new, old, strict=True)]
 
 

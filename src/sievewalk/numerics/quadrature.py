@@ -73,7 +73,7 @@ class _Limit(NamedTuple):
 
     def extended(self, estimate: Node) -> _Limit:
         diagonal, value, error = [estimate], self.value, self.error
-        for old, older in zip(self.diagonal[:-1], [0.0, *self.diagonal], strict=False):
+        for old, older in zip(self.diagonal[:-1], [constant(0.0), *self.diagonal], strict=False):
             diagonal.append(older + 1 / (diagonal[-1] - old))
         changes = [
             ops.held(abs(new - old)) for new, old in zip(diagonal[2::2], self.diagonal[2::2], strict=True)

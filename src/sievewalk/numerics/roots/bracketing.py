@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sievewalk.graph import Node, ops
+from sievewalk.graph import Node, ops, trees
 from sievewalk.graph.formulas import Formula
 from sievewalk.numerics.roots.implicit import CONVERGED, INVALID, Root, searched, status_of
 
@@ -21,10 +21,7 @@ class _Bracket(NamedTuple):
 
 
 def _chosen[Pair: tuple[Node, Node]](condition: Node, first: Pair, second: Pair) -> Pair:
-    pair: Pair = getattr(first, "_make", tuple)(
-        ops.where(condition, *each) for each in zip(first, second, strict=True)
-    )
-    return pair
+    return trees.refill(first, [ops.where(condition, *each) for each in zip(first, second, strict=True)])
 
 
 def _is_zero(point: _Point) -> Node:

@@ -1,5 +1,6 @@
 """The derivative of a root, by the implicit function theorem. The search that found it is not differentiated."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -44,9 +45,14 @@ def is_separable(function: Formula) -> bool:
     return not reach.wide and all(((each == own[..., None]) | (each == NONE)).all() for each in reach.local)
 
 
+def _steps(x: Node) -> Node:
+    """Those of MINPACK's `fdjac1`."""
+    return math.sqrt(EPSILON) * ops.where(ops.equal(x, 0.0), 1.0, abs(x))
+
+
 def forward_differences(function: Formula, x: Node, value: Node) -> Node:
-    """The Jacobian of a vector, with the steps of MINPACK's `fdjac1`."""
-    steps = EPSILON**0.5 * ops.where(ops.equal(x, 0.0), 1.0, abs(x))
+    """The Jacobian of a vector."""
+    steps = _steps(x)
 
     def column(at: Node, _: None) -> tuple[None, Node]:
         return None, (function(x + steps * ops.equal(at, np.arange(x.size))) - value) / steps[at]
@@ -68,7 +74,7 @@ def _jacobian(function: Formula, x: Node, *, separable: bool) -> Node:
     except NotDifferentiableError:
         if not separable:
             return forward_differences(function, x, function(x))
-        steps = EPSILON**0.5 * ops.where(ops.equal(x, 0.0), 1.0, x)
+        steps = _steps(x)
         return (function(x + steps) - function(x)) / steps
 
 

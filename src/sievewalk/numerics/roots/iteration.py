@@ -55,7 +55,8 @@ def secant(function: Formula, start: Node, second: Node | None, tol: float, rtol
         for one, other in (points[::-1], points)
         for pair in zip(one, other, strict=True)
     )
-    return Root(*searched(step, (p1, _START, q1, p0, q0), limit, turns=8)[:2])
+    first: tuple[Node, ...] = (p1, _START, q1, p0, q0)
+    return Root(*searched(step, first, limit, turns=8)[:2])
 
 
 class _Entries(NamedTuple):

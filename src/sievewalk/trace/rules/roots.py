@@ -107,12 +107,11 @@ def _within_bracket(
     disp: Any = True,
 ) -> Any:
     ends = (arrays.reshape(_floats(each), ()) for each in (a, b))
-    given = _formula(f, args, ()), *ends, float(known(xtol)), float(known(rtol)), int(known(maxiter))
-    root = (
-        _found(bracketing.bisect, *given)
-        if method == "bisect"
-        else _found(bracketing.brent, *given, method == "brenth")
-    )
+    function, options = _formula(f, args, ()), (float(known(xtol)), float(known(rtol)), int(known(maxiter)))
+    if method == "bisect":
+        root = _found(bracketing.bisect, function, *ends, *options)
+    else:
+        root = _found(bracketing.brent, function, *ends, *options, method == "brenth")
     x = _unless(
         ops.equal(root.status, INVALID), ValueError("f(a) and f(b) must have different signs"), root.x
     )
@@ -144,7 +143,8 @@ def _newton(
         None if each is None else _formula(each, tuple(args), start.shape) for each in (fprime, fprime2)
     )
     if start.size == 1:
-        function, slope, bend = (each and _of_a_number(each) for each in (function, slope, bend))
+        function = _of_a_number(function)
+        slope, bend = (each and _of_a_number(each) for each in (slope, bend))
         first, options = arrays.reshape(start, ()), (tol, float(known(rtol)), limit)
         if slope is None:
             root = _found(iteration.secant, function, first, None if x1 is None else _floats(x1), *options)
