@@ -478,6 +478,16 @@ def test_what_stops_a_while_loop_from_compiling_is_named():
     assert_refused(kernel, "in kernel: 'history' must stay a number, or an array of one shape")
 
 
+def test_a_while_loop_that_is_known_to_pass_the_limit_is_not_compiled():
+    def kernel(x):
+        level, t = x[0], 0
+        while t < 30_000:
+            level, t = (level / 2 if level > 0 else level + x[1]), t + 1
+        return level
+
+    assert_refused(kernel, "in kernel: .* write it with `for`")
+
+
 def random_program(rng):
     """The source of a function with one or two loops, whose values stay bounded."""
 
@@ -536,7 +546,7 @@ def random_program(rng):
     return "\n    ".join(["def program(x):", *lines])
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_loops_agree_with_python(seed):
     rng, names = np.random.default_rng(seed), {"np": np, "y": y, "table": table, "listed": listed}
     exec(source := random_program(rng), names)

@@ -1,6 +1,6 @@
 """Python to graph: call a user's function on stand-ins for arrays, and record what it computes."""
 
-from sievewalk.trace import rules  # noqa: F401 (fills `registry.RULES`)
+from sievewalk.trace import rules, windows  # noqa: F401 (they fill `registry.RULES`)
 from sievewalk.trace.recording import record
 from sievewalk.trace.scanning import scan
 from sievewalk.trace.session import UntraceableError

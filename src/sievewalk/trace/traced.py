@@ -25,7 +25,6 @@ from sievewalk.trace.session import (
 from sievewalk.trace.stand_in import BINARY
 from sievewalk.trace.stand_in import StandIn as StandIn
 from sievewalk.trace.storage import Store
-from sievewalk.trace.windows import Window, prefer_unrolled, window
 
 Move = Callable[[Array], Any]
 
@@ -174,22 +173,9 @@ class Traced(StandIn):
         else:
             part.write(None, node_of(value))
 
-    def _window(self, key: Any) -> Window | None:
-        """What the key picks, if it has unknown integers and a loop is being rolled."""
+    def _window(self, key: Any) -> Any:
         path = None if type(key) is int else current_path.get()
-        if path is None or not path.turns or not self.size or not self.shape or is_known(key):
-            return None
-        parts = [_basic(part) for part in (key if isinstance(key, tuple) else [key])]
-        found = None
-        if not any(part is NotImplemented for part in parts):
-            found = window(
-                self._store, [self.locate(each) for each in arrays.coordinates(self._store.shape)], parts
-            )
-        for part in key if isinstance(key, tuple) else [key]:
-            ends = [part.start, part.stop] if isinstance(part, slice) else [part] * _is_boolean(part)
-            if found is None:
-                prefer_unrolled(path, [each.node for each in ends if isinstance(each, Traced)])
-        return found
+        return RULES["window"](self, key, path) if path is not None and path.turns else None
 
     def __getattr__(self, name: str) -> Any:
         return RULES["getattr"](self, name)
@@ -213,18 +199,7 @@ class Traced(StandIn):
         return repr(self.real_value()) if self.is_known else f"<traced {self.dtype}{list(self.shape)}>"
 
 
-def _basic(part: Any) -> Any:
-    """A part of a key, with nodes for unknown integers. NotImplemented unless it is one that makes a view."""
-    if isinstance(part, slice):
-        ends = [_basic(each) for each in (part.start, part.stop, part.step)]
-        return NotImplemented if any(each is NotImplemented for each in ends) else slice(*ends)
-    if isinstance(part, Traced) and not part.shape and part.dtype.kind == "i":
-        return int(part) if part.is_known else part.node
-    is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
-    return part if is_integer or part is None or part is ... else NotImplemented
-
-
-def _is_boolean(value: Any) -> bool:
+def is_boolean(value: Any) -> bool:
     return isinstance(value, bool | np.bool_) or (isinstance(value, Traced) and value.dtype.kind == "b")
 
 
@@ -238,7 +213,7 @@ def _on_floats(op: str, general: Callable[[Any, Any], Any], *, swapped: bool) ->
         else:
             right = _number(other) if kind in (float, np.float64, int) and other not in (0, 1) else None
         if left is None or right is None or not left.dtype is right.dtype is float or left.is_constant:
-            if op == "add" and _is_boolean(self) and _is_boolean(other):
+            if op == "add" and is_boolean(self) and is_boolean(other):
                 self.doubt("a loop adds two truth values; convert one with int")
             return general(self, other)
         count_operation()

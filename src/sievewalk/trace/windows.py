@@ -10,8 +10,10 @@ from sievewalk.graph.node import ancestry, broadcast
 from sievewalk.graph.passes.filling import put
 from sievewalk.trace import ranges
 from sievewalk.trace.looping.plans import Abandoned, Mode
+from sievewalk.trace.registry import rule
 from sievewalk.trace.session import Path, count_operation, refuse
 from sievewalk.trace.storage import Store
+from sievewalk.trace.traced import Traced, is_boolean, is_known
 
 
 def write_at(store: Store, indices: Sequence[Node], entries: Node) -> None:
@@ -64,7 +66,7 @@ def _offset(node: Node) -> tuple[Node, int]:
     return node, 0
 
 
-def window(store: Store, coordinates: list[Array], key: Sequence[Any]) -> Window | None:
+def _window(store: Store, coordinates: list[Array], key: Sequence[Any]) -> Window | None:
     """The entries that integers and slices pick, if their number is fixed. An unknown integer is a node.
 
     `coordinates` gives the position in the store of each entry of the array that is indexed.
@@ -107,10 +109,38 @@ def _composed(coordinate: Array, picked: list[Node]) -> Node:
     return arrays.gather(coordinate, picked)
 
 
-def prefer_unrolled(path: Path, selectors: list[Node]) -> None:
+def _prefer_unrolled(path: Path, selectors: list[Node]) -> None:
     """Unrolled, `y[group == j]` or `y[:t]` has a known length, and costs no more than that."""
     used = ancestry(selectors)
     for turn in path.turns.values():
         if turn.counter in used and turn.plan.mode is not Mode.FORCED:
             turn.plan.mode, path.is_revised = Mode.DECLINED, True
             raise Abandoned
+
+
+@rule("window")
+def _window_of(array: Traced, key: Any, path: Path) -> Window | None:
+    """What the key picks while a loop is being rolled, if it has unknown integers and makes a view."""
+    if not array.size or not array.shape or is_known(key):
+        return None
+    given = key if isinstance(key, tuple) else [key]
+    parts, found = [_basic(part) for part in given], None
+    if not any(part is NotImplemented for part in parts):
+        found = _window(
+            array.store, [array.locate(each) for each in arrays.coordinates(array.store.shape)], parts
+        )
+    for part in given if found is None else ():
+        ends = [part.start, part.stop] if isinstance(part, slice) else [part] * is_boolean(part)
+        _prefer_unrolled(path, [each.node for each in ends if isinstance(each, Traced)])
+    return found
+
+
+def _basic(part: Any) -> Any:
+    """A part of a key, with nodes for unknown integers. NotImplemented unless it is one that makes a view."""
+    if isinstance(part, slice):
+        ends = [_basic(each) for each in (part.start, part.stop, part.step)]
+        return NotImplemented if any(each is NotImplemented for each in ends) else slice(*ends)
+    if isinstance(part, Traced) and not part.shape and part.dtype.kind == "i":
+        return int(part) if part.is_known else part.node
+    is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
+    return part if is_integer or part is None or part is ... else NotImplemented

@@ -63,6 +63,8 @@ def close(turn: Turn, body: Tree, after: Tree | None) -> Tree:
         refuse(TOO_LARGE, where=turn.line)
     if turn.length is None or (exits is not None and not reads_rows):
         stopped, last, limit = _until_exit(turn, loop, goes_on, used)
+        if turn.length is None and _is_known_to_go_on(turn, loop, goes_on):
+            refuse("a `while` loop counts through too many turns; write it with `for`", where=turn.line)
         if turn.length is None or limit < turn.length:
             message = f"{turn.line}: the loop has not ended after {limit:,} turns"
             after = Outcome(None, endless={message: constant(True)})
@@ -151,6 +153,16 @@ def _until_exit(
         dict(zip([turn.counter, *carried], [state.turn, *state.values], strict=True)),
         limit,
     )
+
+
+def _is_known_to_go_on(turn: Turn, loop: Recurrence, goes_on: Node) -> bool:
+    """Whether the loop passes its limit by a test that no parameter enters."""
+    deciding = needed(loop.updates, [goes_on])
+    inputs = ancestry([goes_on, *(part[each] for part in (loop.initial, loop.updates) for each in deciding)])
+    if any(node.op == "variable" and node not in deciding for node in inputs):
+        return False
+    has_left = _until_exit(turn, loop, goes_on, set())[0]
+    return substitute([has_left], {turn.reached: constant(True)})[0].is_filled_with(False)
 
 
 def _over_rows(
