@@ -55,7 +55,7 @@ def rows_of(iterable: Any) -> Rows | None:
 def _mapped(function: Any, inner: Any) -> Rows | None:
     """Arrays and Series are iterated through `map`."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if type(owner) is np.ndarray and name == "item" and owner.dtype.kind in "biuf":
+    if isinstance(owner, np.ndarray) and name == "item" and owner.dtype.kind in "biuf":
         function = Traced(owner).__getitem__
     elif not (function is adopt or (type(owner) is Traced and name == "__getitem__")):
         return None
