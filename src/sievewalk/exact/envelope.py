@@ -50,6 +50,8 @@ def obstacle_to_proof(kernel: Kernel) -> str | None:
         return f"the kernel cannot be traced ({kernel.obstacle})"
     if kernel.solves_odes:
         return "no bounds are known for the solution of an ODE"
+    if kernel.endless:
+        return "no bounds are known for a loop whose length depends on a parameter"
     unknown = Enclosure(list(kernel.variables.values()), [kernel.node]).unknown_ops
     return f"no bounds are known for {', '.join(sorted(unknown))}" if unknown else None
 
