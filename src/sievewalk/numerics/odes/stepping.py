@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sievewalk.graph import Node, arrays, calls, constant, loops, ops
-from sievewalk.graph.node import ancestry
+from sievewalk.graph.node import ancestry, dependents
 from sievewalk.graph.passes.work import work
 from sievewalk.graph.rewrite import substitute
 from sievewalk.numerics.odes.jacobians import band_of
@@ -85,6 +85,8 @@ class _Stepper:
         self.slope: Callable[..., Node] = lambda *args: self._at([system.slope], *args)[0]
         if len(ancestry([system.slope])) > _LARGEST_INLINED:
             self.slope = calls.subroutine(self.slope, *self.variables)
+        moving = dependents(ancestry([system.slope]), [system.y])
+        self.needs_signs = any(node.op in ("power", "sqrt", "log") for node in moving)
         self.band, size = band_of(system.slope, system.y), system.y.size
         width, each = 2 * self.band.reach + 1 if self.band else size, work([system.slope]) + 8 * size
         implicit = (order * (order + 1) / 2 + 2 * width) * (
@@ -150,7 +152,7 @@ class _Stepper:
             return [self.slope(*args), *self._at(self.decisions, *args)]
 
         # A state that decays may end just past zero, where a power or a log of it would be NaN.
-        overshoots = (state.y > 0) & (step.y < 0) & (-step.y < scales)
+        overshoots = self.needs_signs & (state.y > 0) & (step.y < 0) & (-step.y < scales)
         y = step.y - ops.held(ops.where(overshoots, 2 * step.y, 0.0))
         after = read(state.t + h, y)
         error = abs(step.error) + 0 * after[0]
