@@ -112,6 +112,7 @@ NUMERICS = [
         np.allclose(x, w),
         np.sinc(x),
     ),
+    lambda x: (np.unwrap(9 * x), np.unwrap(A * x, 1.5, axis=0, period=2), np.unwrap(np.sign(x), period=4)),
     lambda x: (np.diff(x), np.diff(A * x, 2), np.diff(x, prepend=0), np.linspace(x[0], x[1], 5)),
     lambda x: (
         np.trapezoid(x, w),

@@ -10,7 +10,7 @@ import numpy as np
 
 from sievewalk.trace import ranges, traced, ufuncs
 from sievewalk.trace.complex_array import Complex, from_data, is_complex
-from sievewalk.trace.registry import ALWAYS, COMPLEX_RULES, OPERAND_RULES, RULES, rule
+from sievewalk.trace.registry import ALWAYS, COMPLEX_RULES, NO_RULE, OPERAND_RULES, RULES, rule
 from sievewalk.trace.session import count_operation, current_session, guarded, is_tried, refuse
 from sievewalk.trace.stand_in import StandIn
 
@@ -103,7 +103,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name not in RULES:
         if all(traced.is_known(each) or _is_enumerated(each) for each in given):
             return run(function, args, kwargs)
-        refuse(f"{name} cannot be compiled")
+        refuse(f"{name} {NO_RULE}")
     kwargs.pop("out", None)
     if _owner(function) is not None:
         args = (_owner(function), *args)

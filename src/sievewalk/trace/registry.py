@@ -13,6 +13,7 @@ ALWAYS: set[str] = set()
 OPERAND_RULES: list[Callable[..., Any]] = []
 # Rules that come first if an argument is complex, as `rule(function, *args, **kwargs)`.
 COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
+NO_RULE = "cannot be compiled; apply it only to data, or write it with the functions in docs/kernels.md"
 
 
 def rule[Function: Callable[..., Any]](*names: str, always: bool = False) -> Callable[[Function], Function]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sievewalk.graph import Node, arrays, ops
 from sievewalk.graph.values import elementwise_function
+from sievewalk.trace.registry import NO_RULE
 from sievewalk.trace.session import refuse
 
 
@@ -172,7 +173,7 @@ def apply_ufunc(ufunc: np.ufunc | Formula, *nodes: Node) -> Node:
     if name in COMPOSITIONS:
         return COMPOSITIONS[name](*nodes)
     if name not in _PRIMITIVE and not _takes_doubles(ufunc):
-        refuse(f"{name} cannot be compiled")
+        refuse(f"{name} {NO_RULE}")
     return ops.apply(name, *nodes)
 
 

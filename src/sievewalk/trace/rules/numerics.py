@@ -109,6 +109,14 @@ def _diff(
     return a
 
 
+@node_rule("numpy.unwrap")
+def _unwrap(p: Node, discont: float | None = None, axis: int = -1, *, period: float = math.tau) -> Any:
+    steps = _diff(p, axis=axis, prepend=p[(*(slice(None),) * (axis % p.ndim), slice(1))])
+    whole = -ops.floor(0.5 - abs(steps) / period) * period  # a step of half a period is kept
+    jumps = ops.where(abs(steps) < (discont or 0), 0.0, ops.where(steps < 0, -whole, whole))
+    return wrap(p) - np.cumsum(wrap(jumps), axis)
+
+
 def _trapezia(y: Node, x: Node | None, dx: Node | float, axis: int) -> Node:
     if x is not None and x.ndim == 1:
         x = x[(slice(None),) + (None,) * (y.ndim - 1 - axis % y.ndim)]
