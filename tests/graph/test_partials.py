@@ -66,3 +66,9 @@ def test_derivatives_keep_their_digits_in_the_tails(function, exact, points):
     with mp.workdps(150):
         wanted = [[float(mp.diff(exact, point, order)) for point in points] for order in (1, 2)]
     np.testing.assert_allclose(found, wanted, rtol=1e-10)
+
+
+def test_a_clipped_value_has_no_slope_even_under_a_root():
+    x = variable((2,))
+    slopes = gradient(ops.sqrt(ops.maximum(x, 0.0)) + (1 - ops.minimum(x, 1.0)) ** 0.5, [x])
+    np.testing.assert_allclose(evaluate(slopes, {x: np.array([-3.0, 4.0])})[0], [-0.25, 0.25])

@@ -136,6 +136,8 @@ def _through_elementwise(
         if node.op == "where":
             return ops.where(node.args[0], *((cotangent, 0.0) if position == 1 else (0.0, cotangent)))
         slope = partial_derivative(node, position)
+        if node.op in ("maximum", "minimum"):  # the cotangent may be infinite, as in sqrt(maximum(x, 0))
+            return ops.where(slope > 0, cotangent, 0.0)
         if slope.is_filled_with(-1):
             return -cotangent
         if has_zeros and not (slope.is_constant and np.isfinite(slope.value).all()):
