@@ -112,6 +112,12 @@ NUMERICS = [
         np.allclose(x, w),
         np.sinc(x),
     ),
+    lambda x: tuple(
+        interpolate.interp1d(w, heights, kind, bounds_error=False, fill_value=fill)(np.r_[w, 2 * x, -9, 9])
+        for kind in ("previous", "next", "nearest")
+        for fill in ("extrapolate", (1.0, 2.0))
+        for heights in (x, w**2)
+    ),
     lambda x: (np.unwrap(9 * x), np.unwrap(A * x, 1.5, axis=0, period=2), np.unwrap(np.sign(x), period=4)),
     lambda x: (np.diff(x), np.diff(A * x, 2), np.diff(x, prepend=0), np.linspace(x[0], x[1], 5)),
     lambda x: (

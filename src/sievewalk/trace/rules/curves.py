@@ -113,36 +113,43 @@ def _call_spline(curve: Any, x: Node) -> Node:
     return value if curve.extrapolate else ops.where((x < knots[0]) | (x > knots[-1]), np.nan, value)
 
 
-def _between(knots: Node, heights: Node, x: Node, bounds_error: bool, fill_value: Any) -> Node:
-    """As a linear `interp1d`."""
-    if isinstance(fill_value, str):  # "extrapolate"
-        cell = cell_of(knots, x)
-        return (heights[cell + 1] - heights[cell]) / (knots[cell + 1] - knots[cell]) * (
-            x - knots[cell]
-        ) + heights[cell]
-    if bounds_error:
+def _interpolated(
+    kind: Any, knots: Node, heights: Node, x: Node, bounds_error: bool, fill_value: Any
+) -> Node:
+    """As `interp1d`, for knots in order."""
+    if kind not in ("linear", "previous", "next", "nearest") or heights.ndim != 1:
+        refuse("interp1d compiles with one output, as linear, previous, next or nearest; or use CubicSpline")
+    extrapolates = isinstance(fill_value, str)
+    if bounds_error and not extrapolates:
         outside = arrays.any_true((x < knots[0]) | (x > knots[-1]))
         raise_where(outside, ValueError("A value is outside the interpolation range."))
         fill_value = np.nan
-    below, above = fill_value if isinstance(fill_value, tuple) else (fill_value, fill_value)
-    return _interp(x, knots, heights, constant(below), constant(above))
+    if kind == "linear" and extrapolates:
+        cell = cell_of(knots, x)
+        slope = (heights[cell + 1] - heights[cell]) / (knots[cell + 1] - knots[cell])
+        return slope * (x - knots[cell]) + heights[cell]
+    if extrapolates:
+        fill_value = np.nan if kind == "previous" else heights[0], np.nan if kind == "next" else heights[-1]
+    below, above = map(node_of, fill_value if isinstance(fill_value, tuple) else (fill_value, fill_value))
+    if kind == "linear":
+        return _interp(x, knots, heights, below, above)
+    edges = {"previous": knots[1:], "next": knots[:-1], "nearest": knots[1:] / 2 + knots[:-1] / 2}[kind]
+    level = heights[_searchsorted(edges, x, "right" if kind == "previous" else "left")]
+    return ops.where(x < knots[0], below, ops.where(x > knots[-1], above, level))
 
 
 @node_rule("scipy.interp1d.__call__")
 def _call_interp1d(curve: Any, x: Node) -> Node:
-    if getattr(curve, "_kind", None) != "linear" or curve.y.ndim != 1:
-        refuse("only a linear interp1d with one output can be compiled; CubicSpline can be too")
-    return _between(constant(curve.x), constant(curve.y), x, curve.bounds_error, curve.fill_value)
+    knots, heights = constant(curve.x), constant(curve.y)
+    return _interpolated(curve._kind, knots, heights, x, curve.bounds_error, curve.fill_value)
 
 
 @rule("scipy.interpolate.interp1d")
 def _interp1d(
     x: Any, y: Any, kind: str = "linear", *, bounds_error: bool | None = None, fill_value: Any = np.nan
 ) -> Any:
-    knots, heights = constant(known(x)), node_of(y)
-    if kind != "linear" or heights.ndim != 1:
-        refuse("only a linear interp1d with one output can be compiled")
-    order = np.argsort(knots.value, kind="stable")
+    order = np.argsort(known(x), kind="stable")
+    knots, heights = constant(known(x))[order], node_of(y)[..., order]
     return on_nodes(
-        lambda at: _between(knots[order], heights[order], at, bounds_error is not False, known(fill_value))
+        lambda at: _interpolated(kind, knots, heights, at, bounds_error is not False, known(fill_value))
     )
