@@ -488,6 +488,56 @@ def test_a_while_loop_that_is_known_to_pass_the_limit_is_not_compiled():
     assert_refused(kernel, "in kernel: .* write it with `for`")
 
 
+def is_set(flag):
+    return flag is True
+
+
+def flag_compared_by_identity(x):
+    total, first = 0.0, True
+    for value in y:
+        total += x[0] * value + is_set(first)
+        first = False
+    return total
+
+
+def rows_compared_by_identity(x):
+    rows = list(table[:33])
+    return sum(x[0] * row[0] for row in rows if row is not rows[3])
+
+
+@pytest.mark.parametrize("function", [flag_compared_by_identity, rows_compared_by_identity])
+def test_a_loop_keeps_the_meaning_of_is(function):
+    assert_same(function, points=2)
+
+
+def test_is_on_a_flag_that_varies_is_refused_with_a_remedy():
+    def kernel(x):
+        value, done = x[0], False
+        while done is False:
+            value = value / 2
+            if value < 0.01:
+                done = True
+        return value
+
+    assert_refused(kernel, "in kernel: `is` cannot compare values that vary; use ==")
+
+
+@pytest.mark.parametrize(("lengths", "cap"), [(range(32, 82), None), ([12, 1, 5, 2, 6, 3, 9, 4], 1.0)])
+def test_a_filter_for_each_of_many_groups_of_unequal_length(lengths, cap):
+    def kernel(x):
+        total = 0.0
+        for length in lengths:
+            level = 0.0
+            for value in y[:length]:
+                level = 0.5 * level + x[0] * value
+                if cap and level > cap:
+                    level = cap
+                total += level
+        return total
+
+    assert_same(kernel, points=2)
+
+
 def random_program(rng):
     """The source of a function with one or two loops, whose values stay bounded."""
 

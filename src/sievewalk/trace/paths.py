@@ -64,7 +64,9 @@ def explore(run: Callable[[], list[Node]], session: Session, where: str, *, is_d
 
 
 def _roll_more(path: Path) -> bool:
+    """Force the loops that were unrolled, or else those that were rolled only where they are long."""
     plans = [plan for plan in path.plans if plan.mode in (Mode.UNDECIDED, Mode.DECLINED)]
+    plans = plans or [plan for plan in path.plans if plan.mode is Mode.ROLLED]
     for plan in plans:
         plan.mode = Mode.FORCED
     return bool(plans)
@@ -153,6 +155,10 @@ def follow(run: Callable[[], list[Node]], path: Path, where: str, *, is_density:
             deliberate or error is path.raised or isinstance(error, UnboundLocalError | NoResult)
         ):
             return Outcome(None, failed=_TRUE, failure=failure)
+        if deliberate:
+            failure.args = (
+                f"{str(failure).rstrip(': .')}; this function cannot raise when compiled, so return a value",
+            )
         raise failure from error
     finally:
         current_path.reset(token)

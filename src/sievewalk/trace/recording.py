@@ -85,7 +85,10 @@ def record_in(
         for stream, words in streams.items():
             stream.words = words
     if session.placeholders and not session.placeholders.isdisjoint(ancestry(nodes)):
-        refuse("the step of a scan keeps state outside its carry", where=where)
+        refuse(
+            "the step of a scan keeps state outside its carry, or a solver's function outside itself; return it",
+            where=where,
+        )
     for stream, words in reversed(streams.items()):
         nodes, stream.words = nodes[: -len(words)], tuple(nodes[-len(words) :])
     return trees.refill(form, nodes)

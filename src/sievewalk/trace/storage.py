@@ -72,7 +72,9 @@ class Store:
         if path is not None and self in path.frozen:
             refuse("an array that a loop keeps under two names is written to; copy it first")
         if self.owner is not None and self.owner is not path:
-            refuse("the step of a scan writes to an array from outside it; return the value instead")
+            refuse(
+                "a function given to a scan or a solver writes to an array from outside it; use a new array"
+            )
         self.writes += 1
 
     def writable_data(self) -> Array:

@@ -27,6 +27,7 @@ class Hooks(NamedTuple):
     enter: Callable[[int, Any], Any]  # before a `while`
     turn: Callable[[int, Any], Any]  # before each test of a `while`
     subscript: Callable[[int, Any], Any]  # gives `a[b]` for the pair (a, b)
+    identical: Callable[[int, Any], Any]  # gives `a is b` for the pair (a, b)
 
 
 class _Hook:
@@ -75,7 +76,8 @@ def with_hooks(code: CodeType, hooks: Hooks) -> CodeType:
     """The same function, and those defined in it, calling the hooks at their loops."""
     constants = [with_hooks(each, hooks) if isinstance(each, CodeType) else each for each in code.co_consts]
     has_loops = dis.opmap["JUMP_BACKWARD"] in code.co_code[::2]
-    if not has_loops or (code.co_flags & _SUSPENDS and code.co_name != "<genexpr>"):
+    has_identities = dis.opmap["IS_OP"] in code.co_code[::2]
+    if not (has_loops or has_identities) or (code.co_flags & _SUSPENDS and code.co_name != "<genexpr>"):
         return code.replace(co_consts=tuple(constants))
     instructions, table = _instructions(code), _exception_table(code)
 
@@ -101,6 +103,9 @@ def with_hooks(code: CodeType, hooks: Hooks) -> CodeType:
         returns.setdefault(at, len(pieces))
         if code.co_code[at : each.end_offset] == _subscript():
             pieces.append(_Piece(_encoded("BUILD_TUPLE", 2) + call(hooks.subscript, at), line, handler))
+        elif each.opname == "IS_OP":
+            test = _encoded("BUILD_TUPLE", 2) + call(hooks.identical, at)
+            pieces.append(_Piece(test + (_encoded("UNARY_NOT") if each.arg else b""), line, handler))
         elif each.jump_target is None:
             pieces.append(_Piece(code.co_code[at : each.end_offset], line, handler))
         else:

@@ -7,26 +7,32 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from sievewalk.graph import trees
 from sievewalk.trace.looping.bytecode import Hooks, with_hooks
-from sievewalk.trace.looping.iterables import Rows, item_of, rows_of
+from sievewalk.trace.looping.iterables import Rows, form_of, item_of, rows_of
 from sievewalk.trace.looping.places import Snapshot
-from sievewalk.trace.looping.plans import Abandoned, Mode, Plan
+from sievewalk.trace.looping.plans import Abandoned, Key, Mode, Plan
 from sievewalk.trace.looping.turn import Turn, appended, start_again
-from sievewalk.trace.session import Path, current_path, decide, user_frames
+from sievewalk.trace.ranges import changes_by_turn
+from sievewalk.trace.session import Path, current_path, decide, refuse, user_frames
 from sievewalk.trace.traced import Traced
 
 _LONG = 32  # turns, from which a `for` loop is rolled
 _SHORT = 6  # up to which it is unrolled even if each turn branches
 _BRANCHING = 3  # turns that branch on a parameter, after which any other loop is rolled
+_MOST_COPIES = 8  # of one loop, as over ragged groups. Each costs more runs of all that comes before it.
 _ROLLING = (Mode.ROLLED, Mode.FORCED)
+
+
+def _key(site: int) -> Key:
+    return site, *((each.f_code, each.f_lasti) for each in user_frames())
 
 
 class _Visit:
     """One execution of a loop statement."""
 
     def __init__(self, path: Path, site: int) -> None:
-        key = (site, *((each.f_code, each.f_lasti) for each in user_frames()))
-        self.path, self.plan = path, path.session.plans.setdefault(key, Plan())
+        self.path, self.plan = path, path.session.plans.setdefault(_key(site), Plan())
         self.turn: Turn | None = None
         self.turns = self._branching = 0
         self._branches = path.branches
@@ -75,6 +81,17 @@ def _subscript(site: int, pair: tuple[Any, Any]) -> Any:
     return item_of(holder, key) if is_rolling else holder[key]
 
 
+def _identical(site: int, pair: tuple[Any, Any]) -> bool:
+    """A stand-in is never the very object that Python would have had, such as `True` or an item of a list."""
+    path = current_path.get()
+    if path and pair[0] is not pair[1] and (path.turns or Traced in map(type, pair)) and form_of(pair):
+        nodes = [each.node for each in trees.leaves(pair) if type(each) is Traced]
+        has_flag = bool in map(type, pair) and any(each.dtype is bool and not each.shape for each in nodes)
+        if has_flag or changes_by_turn(nodes):
+            refuse("`is` cannot compare values that vary; use ==, or `if flag` for a truth value")
+    return pair[0] is pair[1]
+
+
 def _build(site: int, empty: list[Any]) -> list[Any]:
     if path := _rolling_path():
         path.building[sys._getframe(2)] = empty
@@ -92,8 +109,12 @@ def _comprehend(site: int, iterator: Any) -> Any:
 def _iterate(site: int, iterable: Any, built: list[Any] | None = None) -> Any:
     path = _rolling_path()
     rows = rows_of(iterable) if path else None
-    if path is None or rows is None or rows.length <= _BRANCHING:
+    if path is None or rows is None:
         return iterable
+    if rows.length <= _BRANCHING:  # rolled only if the same loop is longer elsewhere, as over ragged groups
+        plan = path.session.plans.get(_key(site))
+        if plan is None or rows.length <= plan.peeled:
+            return iterable
     visit = _Visit(path, site)
     if visit.plan.mode is Mode.FORCED or (visit.plan.mode is Mode.ROLLED and rows.length > _SHORT):
         return _rolled(visit, iter(iterable), rows, built)
@@ -113,6 +134,9 @@ def _counted(visit: _Visit, items: Iterator[Any]) -> Iterator[Any]:
 
 def _rolled(visit: _Visit, items: Iterator[Any], rows: Rows, built: list[Any] | None) -> Iterator[Any]:
     path, plan = visit.path, visit.plan
+    if plan.mode is Mode.ROLLED and sum(each.plan is plan for each in path.turns.values()) == _MOST_COPIES:
+        plan.mode = Mode.DECLINED
+        start_again(path)
     yield from itertools.islice(items, plan.peeled)
     path.entering = plan
     if plan.appended is None:  # a real list takes no placeholder as an index, so a real turn must find these
@@ -132,7 +156,7 @@ def _rolled(visit: _Visit, items: Iterator[Any], rows: Rows, built: list[Any] | 
 @functools.lru_cache(maxsize=1024)
 def _hooked(code: CodeType, filename: str) -> CodeType:
     """Code objects from different files can be equal."""
-    return with_hooks(code, Hooks(_iterate, _comprehend, _build, _enter, _turn, _subscript))
+    return with_hooks(code, Hooks(_iterate, _comprehend, _build, _enter, _turn, _subscript, _identical))
 
 
 def hooked(code: CodeType) -> CodeType:

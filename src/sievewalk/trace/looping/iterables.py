@@ -129,7 +129,10 @@ def columns(items: Sequence[Any]) -> list[Node]:
     """Each leaf of the items, stacked. Their arrays may no longer be written to, as the stack would not follow."""
     form = form_of(items[0])
     if form is None or any(form_of(each) != form for each in items):
-        refuse("a loop runs over, or appends, things that are not all numbers or arrays of one shape")
+        refuse(
+            "a loop runs over, or appends, things that are not all numbers or arrays of one shape;"
+            " pad them to one length, or join them in one array"
+        )
     leaves = [trees.leaves(item) for item in items]
     active_path().frozen.update(
         each.store.root for row in leaves for each in row if isinstance(each, Traced) and each.shape

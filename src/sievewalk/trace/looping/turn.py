@@ -140,7 +140,8 @@ class Turn:
     def _peel(self, key: Key) -> NoReturn:
         if self.plan.peeled == _MOST_PEELED:
             refuse(
-                f"{key[-1]!r} must stay a number, or an array of one shape, from one turn of the loop to the next",
+                f"{key[-1]!r} must stay a number, or an array of one shape, from one turn of the loop to the next;"
+                " use real numbers for None, text or a complex value",
                 where=self.line,
             )
         self.plan.peeled += 1
