@@ -202,6 +202,15 @@ def lists_and_frames(x):
 
 
 @rolled
+def cells_of_a_frame(x):
+    level = 0
+    for t in range(len(frame)):
+        level = np.tanh(level * x[0] + frame.loc[t, "a"] * frame.at[t, "b"] + frame.iloc[t - 1, 1])
+        level += series.loc[t] * frame.iat[t, 0]
+    return level
+
+
+@rolled
 def panel(x):
     levels = np.zeros((40, 40))
     for i in range(40):

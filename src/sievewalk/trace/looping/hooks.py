@@ -77,7 +77,7 @@ def _turn(site: int, _: Any) -> None:
 
 def _subscript(site: int, pair: tuple[Any, Any]) -> Any:
     holder, key = pair
-    is_rolling = type(key) is Traced and (path := current_path.get()) and path.turns
+    is_rolling = type(key) in (Traced, tuple) and (path := current_path.get()) and path.turns
     return item_of(holder, key) if is_rolling else holder[key]
 
 

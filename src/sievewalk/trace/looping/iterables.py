@@ -63,22 +63,25 @@ def _mapped(function: Any, inner: Any) -> Rows | None:
     return None if rows is None else rows._replace(row=lambda turn: function(rows.row(turn)))
 
 
-def item_of(holder: Any, key: Traced) -> Any:
-    """`holder[key]`, where a list or a Series would ask for a real integer."""
-    if key.shape or key.dtype.kind != "i" or not changes_by_turn([key.node]):
+def item_of(holder: Any, key: Any) -> Any:
+    """`holder[key]`, where a list or pandas would ask for a real integer."""
+    row, *column = key if type(key) is tuple and key else (key,)
+    if type(row) is not Traced or row.shape or row.dtype.kind != "i" or not changes_by_turn([row.node]):
         return holder[key]
-    if type(holder) in (list, tuple) and holder:
-        return _picked(holder, checked(key.node, len(holder)))
+    if type(holder) in (list, tuple) and holder and row is key:
+        return _picked(holder, checked(row.node, len(holder)))
     pandas, real = sys.modules.get("pandas"), holder.value if type(holder) is Foreign else None
-    if (
-        pandas
-        and type(real).__name__ == "_iLocIndexer"
-        and isinstance(series := cast(Any, real).obj, pandas.Series)
-    ):
-        return adopt(series.to_numpy())[key]
-    if pandas and isinstance(real, pandas.Series) and real.index.equals(pandas.RangeIndex(len(real))):
-        require_between(key.node, 0, len(real) - 1)
-        return adopt(real.to_numpy())[key]
+    by_position = type(real).__name__ in ("_iLocIndexer", "_iAtIndexer")
+    if by_position or type(real).__name__ in ("_LocIndexer", "_AtIndexer"):
+        real = cast(Any, real).obj
+        if real.ndim == 2 and column and type(column[0]) is (int if by_position else str):
+            real = real.iloc[:, column.pop(0)] if by_position else real[column.pop(0)]
+    if pandas and isinstance(real, pandas.Series) and not column:
+        if by_position:
+            return adopt(real.to_numpy())[row]
+        if real.index.equals(pandas.RangeIndex(len(real))):
+            require_between(row.node, 0, len(real) - 1)
+            return adopt(real.to_numpy())[row]
     return holder[key]
 
 
