@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 from tracing import assert_refused, assert_same
 
+import sievewalk as sw
 from sievewalk.graph import variable
 from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import gradient
@@ -618,3 +619,16 @@ def test_random_loops_agree_with_python(seed):
     point = rng.normal(size=4)
     if not graph.is_constant and np.isfinite(names["program"](point)):
         assert_gradient(names["program"], graph, point)
+
+
+def test_the_log_of_a_running_product_does_not_underflow():
+    def kernel(mean):
+        likelihood = 1
+        for value in y:
+            if value > -1:
+                likelihood *= np.exp(-((value - mean) ** 2))
+            likelihood /= 2 + mean**2
+        return np.log(likelihood)
+
+    expected = -np.sum((y[y > -1] - 30) ** 2) - len(y) * np.log(902)
+    assert sw.Model(kernel, mean=sw.Real()).log_density(mean=30) == pytest.approx(expected, rel=1e-12)

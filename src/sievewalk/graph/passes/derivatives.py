@@ -167,7 +167,9 @@ def _through_reduce(node: Node, cotangent: Node, source: Node) -> list[Node]:
         zero = ops.equal(source, 0.0)
         nonzero = ops.where(zero, 1.0, source)
         others = arrays.reduce(kind, nonzero, axes, keepdims=True) / nonzero
-        return [ops.where(arrays.total(zero, axes, keepdims=True) > zero, 0.0, spread * others)]
+        # The product may have overflowed in a branch that was not chosen.
+        vanishes = (arrays.total(zero, axes, keepdims=True) > zero) | ops.equal(spread, 0.0)
+        return [ops.where(vanishes, 0.0, spread * others)]
     attained = ops.equal(source, result)
     return [ops.where(attained, spread / arrays.total(ops.cast(attained, float), axes, keepdims=True), 0.0)]
 

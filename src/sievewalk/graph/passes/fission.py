@@ -1,7 +1,7 @@
 """Leaves in a loop only what one turn needs from the last, and does the rest on whole arrays.
 
 This is loop distribution (Allen and Kennedy 1987, "Automatic translation of Fortran programs to vector form").
-A sum over the turns so becomes a sum over an array, whose terms the other passes can see.
+A sum or a product over the turns so becomes one over an array, whose terms the other passes can see.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +16,8 @@ from sievewalk.graph.rewrite import substitute
 from sievewalk.graph.values import is_elementwise
 
 _MOST_ENTRIES = 2**23  # of an array that has an axis for the turns
+_JOINS = {bool: ("bitwise_or",), int: ("add",), float: ("add", "multiply")}
+_INVERSES = {"add": "subtract", "multiply": "divide"}
 _TAKE_A_FURTHER_AXIS = ("variable", "broadcast", "gather", "scatter_add", "reduce", "concatenate")
 
 
@@ -51,8 +53,8 @@ def needed(updates: Mapping[Node, Node], roots: Iterable[Node]) -> list[Node]:
     return [each for each in updates if each in found]
 
 
-def _addends(update: Node, total: Node) -> list[Node] | None:
-    """What a turn adds to a running total, or joins to a flag by `or`, if it does nothing else with it."""
+def _terms(update: Node, total: Node, kind: str) -> list[Node] | None:
+    """What a turn joins to a running total by the op `kind`, if it does nothing else with the total."""
     ordered = ancestry([update])
     using, found = dependents(ordered, [total]), {total: list[Node]()}
     for node in ordered:
@@ -67,14 +69,14 @@ def _addends(update: Node, total: Node) -> list[Node] | None:
                 (at for at, pair in enumerate(zip(chosen, other, strict=False)) if pair[0] is not pair[1]),
                 min(len(chosen), len(other)),
             )
-            zero = total.dtype()
-            found[node] = chosen[:common] + [ops.where(first, each, zero) for each in chosen[common:]]
-            found[node] += [ops.where(first, zero, each) for each in other[common:]]
-        elif (
-            node.op in (("bitwise_or",) if total.dtype is bool else ("add", "subtract")) and last not in using
-        ):
-            found[node] = [*found[first], -last if node.op == "subtract" else last]
-        elif node.op == ("bitwise_or" if total.dtype is bool else "add") and first not in using:
+            neutral = total.dtype(kind == "multiply")
+            found[node] = chosen[:common] + [ops.where(first, each, neutral) for each in chosen[common:]]
+            found[node] += [ops.where(first, neutral, each) for each in other[common:]]
+        elif node.op == kind and last not in using:
+            found[node] = [*found[first], last]
+        elif node.op == _INVERSES.get(kind) and last not in using:
+            found[node] = [*found[first], -last if kind == "add" else 1 / last]
+        elif node.op == kind and first not in using:
             found[node] = [*found[last], first]
         else:
             return None
@@ -91,14 +93,16 @@ def split_loop(loop: Recurrence, outputs: Sequence[Node], wanted: Sequence[Node]
         {each: loop.updates[each] for each in needed(loop.updates, [*wanted, *outputs])},
         loop.length,
     )
-    sums: dict[Node, list[Node]] = {}
+    totals: dict[Node, tuple[str, list[Node]]] = {}
     for total in list(updates):
         others = ancestry([*outputs, *(new for old, new in loop.updates.items() if old is not total)])
-        if total not in others and (addends := _addends(updates[total], total)) is not None:
-            sums[total] = addends
-            del updates[total]
+        for kind in () if total in others else _JOINS[total.dtype]:
+            if (terms := _terms(updates[total], total, kind)) is not None:
+                totals[total] = kind, terms
+                del updates[total]
+                break
     recurrent = [old for old, new in updates.items() if old in needed(updates, [new])]
-    rows = [*outputs, *(each for addends in sums.values() for each in addends)]
+    rows = [*outputs, *(each for _, terms in totals.values() for each in terms)]
     ordered = ancestry([*rows, *updates.values()])
     varying = dependents(ordered, [loop.counter, *updates])
     awkward = dependents(
@@ -139,11 +143,8 @@ def split_loop(loop: Recurrence, outputs: Sequence[Node], wanted: Sequence[Node]
         tables[each] = arrays.concatenate([loop.initial[each][..., None], table[..., :-1]], -1)
     others = [each for each in rows if each not in by_turn]
     by_turn |= zip(others, tabulate(others, tables), strict=True)
-    for total, addends in sums.items():
+    for total, (kind, terms) in totals.items():
         last[total] = loop.initial[total]
-        for each in addends:
-            if total.dtype is bool:
-                last[total] |= arrays.any_true(by_turn[each], -1)
-            else:
-                last[total] += arrays.total(by_turn[each], -1)
+        for each in terms:
+            last[total] = ops.apply(kind, last[total], arrays.reduce(kind, by_turn[each], -1))
     return Split(last, [by_turn[each] for each in outputs], tables, bool(stacked) and not recurrent)
