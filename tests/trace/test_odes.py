@@ -41,6 +41,15 @@ def default_tolerance(p):
 
 
 @case
+def slope_that_may_raise_inside_a_try(p):
+    rain = interpolate.interp1d(KNOTS, RAIN, "previous")
+    try:
+        return solve_ivp(lambda t, y: p[0] * rain(t) - p[1] * y, (0, 8), [p[2]], t_eval=TIMES).y
+    except ValueError:
+        return np.zeros((1, 6))
+
+
+@case
 def last_column_backwards(p):
     solution = integrate.solve_ivp(predation, [p[2], -3 * p[1]], np.array([2, 1]), "DOP853", args=(p[0], 1.3))
     return np.array([solution.y[0, -1], solution["y"][1][-1], *solution.y.T[-1], solution.t[-1]])
@@ -256,3 +265,11 @@ def test_failure_is_as_in_scipy():
 def test_what_falls_back_names_the_line_and_a_remedy(read, remedy):
     explanation = sw.Model(read, p=sw.Real()).explain()
     assert "test_odes.py, line" in explanation and remedy in explanation
+
+
+def test_steps_end_at_critical_times():
+    def absorbed(rate):
+        return odeint(lambda y, t: rate * np.exp(-10 * (t - 60) ** 2), 0, [0, 100], tcrit=[60])[-1, 0]
+
+    model = sw.Model(absorbed, rate=sw.Positive())
+    assert model.log_density(rate=2) == pytest.approx(2 * np.sqrt(np.pi / 10), rel=1e-5)

@@ -27,26 +27,37 @@ from sievewalk.trace.traced import Traced, is_known, known, node_of
 from sievewalk.trace.watched_solvers import watched_solvers
 
 
-def formula_of(function: Any, args: Any, shape: Shape, shaped: Callable[[Node], Node]) -> Formula:
-    """`function(x, *args)` with its branches merged. It is NaN where a library would raise."""
-    session, x = current_session(), variable(shape)
-    session.placeholders.add(x)
+def result_of(
+    function: Any, call: Callable[..., Any], variables: list[Node], shaped: Callable[[Node], Node]
+) -> Node:
+    """What `call` gets from the function, with its branches merged. It is NaN where a library would raise.
+
+    `shaped` gives a result its final shape, and must accept that of the last variable.
+    """
+    session = current_session()
+    session.placeholders.update(variables)
 
     def run() -> list[Node]:
         try:
-            result = node_of(function(Traced(x), *(args if isinstance(args, tuple) else (args,))))
+            result = node_of(call(*map(Traced, variables)))
         except Exception as error:
             if error is not active_path().raised:
                 raise
-            result = x * np.nan
+            result = variables[-1] * np.nan
         return [ops.where(active_path().fault, np.nan, shaped(ops.cast(result, float)))]
 
     count_operation()
     try:
-        return Formula(x, explore(run, session, definition(function), is_density=False)[0])
+        return explore(run, session, definition(function), is_density=False)[0]
     except UntraceableError as error:
         session.failure = session.failure or error
         raise
+
+
+def formula_of(function: Any, args: Any, shape: Shape, shaped: Callable[[Node], Node]) -> Formula:
+    """Of `function(x, *args)`."""
+    x, extra = variable(shape), args if isinstance(args, tuple) else (args,)
+    return Formula(x, result_of(function, lambda at: function(at, *extra), [x], shaped))
 
 
 def _without_parameters(real: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -44,6 +44,7 @@ class Problem:
     atol: Array
     max_step: Node
     more_steps: int = 0  # for each leg, beyond the usual limit
+    critical: tuple[Node, ...] = ()  # arrays of times at which the user asks that steps end
 
 
 class _Limits(NamedTuple):
@@ -59,9 +60,8 @@ class Solution(NamedTuple):
 def solve(problem: Problem, start: Node, initial: Node, times: Node) -> Solution:
     """The times must be in order, either way. They may repeat."""
     system, inputs = _system(problem)
-    stops, places = merged(
-        start, times, switching_times(problem.slope, problem.t, problem.y, (start, times[-1]))
-    )
+    switches = switching_times(problem.slope, problem.t, problem.y, (start, times[-1]))
+    stops, places = merged(start, times, [*switches, *problem.critical])
     ends, asked = arrays.flatten([start, stops]), float(np.clip(problem.rtol, _TIGHTEST_RTOL, LOOSEST_RTOL))
     rtol = ops.clip(asked * TOLERANCE_FACTOR, _TIGHTEST_RTOL, _ROUGHEST_RTOL)
     atol = broadcast(problem.atol / max(problem.rtol, asked) * rtol, initial.shape)

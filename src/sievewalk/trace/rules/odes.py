@@ -1,5 +1,6 @@
 """`solve_ivp` and `odeint`. Whichever method is named, the solve is that of `numerics.odes`."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -10,20 +11,17 @@ from sievewalk.graph import Node, arrays, ops, variable
 from sievewalk.graph.node import ancestry, broadcast
 from sievewalk.numerics.odes.solving import MOST_STEPS, STEPS_EARNED, Problem, solve
 from sievewalk.trace import dispatch
-from sievewalk.trace.paths import explore
+from sievewalk.trace.functions import result_of
 from sievewalk.trace.recording import definition
 from sievewalk.trace.registry import rule
 from sievewalk.trace.session import (
-    UntraceableError,
-    active_path,
-    current_session,
     decide,
     guarded,
     raise_where,
     refuse,
 )
 from sievewalk.trace.stand_in import StandIn
-from sievewalk.trace.traced import Traced, is_known, known, node_of, wrap
+from sievewalk.trace.traced import is_known, known, node_of, wrap
 from sievewalk.trace.watched_solvers import watched_solvers
 
 _METHODS = ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
@@ -33,21 +31,16 @@ _OWN_STEPS = "the steps that solve_ivp takes depend on the parameters; give t_ev
 
 def _recorded(function: Any, slope: Callable[[Any, Any], Any], size: int) -> tuple[Node, Node, Node]:
     """The slope with its branches merged, and its variables t and y."""
-    session, where = current_session(), definition(function)
     t, y = variable(), variable((size,))
-    session.placeholders.update([t, y])
-
-    def run() -> list[Node]:
-        result = arrays.ravel(ops.cast(node_of(slope(Traced(t), Traced(y))), float))
-        return [ops.where(active_path().fault, np.nan, broadcast(result, y.shape))]
-
-    try:
-        (first,), (again,) = (explore(run, session, where, is_density=False) for _ in range(2))
-    except UntraceableError as error:
-        session.failure = session.failure or error
-        raise
+    first, again = (
+        result_of(function, slope, [t, y], lambda result: broadcast(arrays.ravel(result), y.shape))
+        for _ in range(2)
+    )
     if first is not again:
-        refuse("the slope of an ODE keeps state between calls; make it a function of t and y", where=where)
+        refuse(
+            "the slope of an ODE keeps state between calls; make it a function of t and y",
+            where=definition(function),
+        )
     return first, t, y
 
 
@@ -113,6 +106,8 @@ def _odeint(*args: Any, **kwargs: Any) -> Any:
         np.inf if node_of(given["hmax"]).is_filled_with(0) else given["hmax"],
         known(given["mxstep"]),
     )
+    if given["tcrit"] is not None:
+        problem = dataclasses.replace(problem, critical=(_vector(given["tcrit"]),))
     if _is_fixed(problem, initial, times) and is_known(args) and is_known(kwargs):
         return _for_real("odeint", *args, **kwargs)
     rows, failed = solve(problem, _in_order(times[0], times), initial, times[1:] if times.size > 1 else times)
