@@ -6,7 +6,7 @@ from scipy import integrate, interpolate
 from scipy.integrate import odeint, solve_ivp
 
 import sievewalk as sw
-from sievewalk.graph.calls import nested_nodes
+from sievewalk.graph.node import ancestry
 from sievewalk.graph.passes.derivatives import gradient
 from sievewalk.native.program import Program
 from sievewalk.trace.watched_solvers import watched_solvers
@@ -227,6 +227,11 @@ def test_a_power_of_a_state_that_decays_to_nothing():
     points = np.random.default_rng(3).uniform(0.5, 5, (200, 3))
     found = sw.Model(kernel, p=sw.Positive(3)).snapshot().evaluate({"p": points})
     assert found == pytest.approx(np.ones(200), abs=1e-4)
+
+
+def nested_nodes(roots):
+    bodies = {node.detail for node in ancestry(roots) if node.op == "loop"}
+    return set(ancestry(roots)).union(*(nested_nodes(body.results) for body in bodies))
 
 
 def test_solves_of_one_equation_share_their_code():

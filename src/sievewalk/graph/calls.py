@@ -4,12 +4,12 @@ A call is a loop of one turn with no state, so a pass that knows nothing of call
 expects 0 `turns`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from sievewalk.graph import trees
 from sievewalk.graph.loops import Body
-from sievewalk.graph.node import Node, ancestry, as_node, intern, variable
+from sievewalk.graph.node import Node, as_node, intern, variable
 from sievewalk.graph.rewrite import item
 
 
@@ -30,13 +30,3 @@ def subroutine[Result](function: Callable[..., Result], *examples: Any) -> Calla
 
 def is_call(node: Node) -> bool:
     return node.op == "loop" and not node.detail.turns and not node.detail.carried
-
-
-def nested_nodes(roots: Sequence[Node]) -> set[Node]:
-    """All that the roots use, in the bodies of loops too."""
-    found: set[Node] = set()
-    while roots:
-        new = [node for node in ancestry(roots, found.__contains__) if node not in found]
-        found.update(new)
-        roots = [each for node in new if node.op == "loop" for each in node.detail.results]
-    return found

@@ -1,5 +1,6 @@
 """Supports with bounds on each entry."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -72,7 +73,9 @@ class Interval(Box):
     def constrain(self, free: Node) -> Constrained:
         value, log_slope = self._by_bounds(lambda way, low, high: way.forward(free, low, high))
         # Subnormal numbers vanish in the first product, and a pole would then trap the chain that had jumped there.
-        inside = (value > np.where(self._low == 0, sys.float_info.min, self._low)) & (value < self.high)
+        inside = self.contains(value)
+        if (self._low == 0).any():
+            inside &= free > np.where(self._low == 0, math.log(sys.float_info.min), -sys.float_info.max)
         return Constrained(value, broadcast(log_slope, value.shape), inside)
 
     def unconstrain(self, value: Node) -> Node:

@@ -46,10 +46,10 @@ class Integrated(Target):
         )
         sizes = [abs(each) for each in (*components.heights, *components.log_weights)]
         gain, rounded = substitute([gain, functools.reduce(ops.maximum, sizes) > _LARGEST], fixed)
-        self.factors = [
-            Factor(*whole.at([each.multiplier, each.entries, each.total], position), each.origin)
-            for each in whole.factors
-        ]
+        self.factors = []
+        for each in whole.factors:
+            multiplier, entries, total = whole.at([each.multiplier, each.entries, each.total], position)
+            self.factors.append(Factor(multiplier, entries, total, each.origin))
         self.factors.append(Factor(ONE, gain, arrays.total(gain), SUMMED))
         self.factors.append(Factor(ONE, rounded, arrays.any_true(rounded), CONSTRAINT))
         self.density = combine(self.factors)

@@ -36,6 +36,9 @@ def disturbed_values(root: Node, given: Mapping[Node, Array], precision: float) 
                 noise = rng.uniform(-2, 2, node.shape)
                 with np.errstate(all="ignore"):
                     value = np.where(value == 0, 0.0, value * (1 + precision * noise) + _SMALLEST * noise)
+                    if node.op == "betaln":  # SciPy's is a difference of log-gammas, which may be far larger
+                        total = sum(known[each] for each in node.args)
+                        value = value + precision * noise * np.nan_to_num(total * np.log(total))
             known[node] = value
         outcomes.append(known[root])
     return np.array(outcomes, float)
