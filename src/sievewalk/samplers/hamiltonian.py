@@ -3,8 +3,8 @@
 All chains take the same number of steps in a sweep, so that no lane waits for another. That number is jittered from
 sweep to sweep, as in Hoffman, Radul and Sountsov (2021).
 
-A path that diverges is tried again with finer steps. The finer path may be taken only if every coarser one also
-diverges on the way back, which keeps the chain reversible. This is the refinement of WALNUTS (Bou-Rabee, Carpenter,
+A path with a large error in energy is tried again with finer steps. The finer path may be taken only if every coarser one also
+fails on the way back, which keeps the chain reversible. This is the refinement of WALNUTS (Bou-Rabee, Carpenter,
 Kleppe and Liu 2026), applied to whole paths as in the delayed rejection of Modi, Barnett and Carpenter (2023).
 """
 
@@ -24,6 +24,8 @@ from sievewalk.target.block import Block
 
 _SHORTEST_JITTER = 0.3
 _DIVERGENT_ENERGY = 8.0  # an error that stable steps all but never make
+# A path with a larger error is refined. A chain can be held for e to this power sweeps by errors that are not.
+_TOLERATED_ENERGY = 3.0
 _FINER, _LEVELS = 3, 3  # each refinement divides the step by the first
 _ALARMING_DIVERGENCES = 0.01
 
@@ -104,7 +106,7 @@ class Hamiltonian(Sampler):
             # A sound path that ends at zero density has crossed a boundary. A NaN path has diverged.
             gain = arrays.total(momentum * velocity - origin.momentum * origin.velocity, -1) / 2
             outside = ~(block.add_up(parts) > -np.inf) & (gain < _DIVERGENT_ENERGY * block.width)
-            return end, ~outside & ~(abs(energy(end) - energy(origin)) < _DIVERGENT_ENERGY)
+            return end, ~outside & ~(abs(energy(end) - energy(origin)) < _TOLERATED_ENERGY)
 
         momentum = _metric_power(tuning, chain.stream.normal(block.shape), lambda variances: variances**-0.5)
         velocity = _metric_power(tuning, momentum, lambda variances: variances)
@@ -120,7 +122,7 @@ class Hamiltonian(Sampler):
         return {
             "accepted": accepted,
             "accepted at once": accepted & (level < 1),
-            "divergent": diverged & ~accepted,
+            "divergent": diverged & ~accepted & ~(abs(energy(end) - energy(here)) < _DIVERGENT_ENERGY),
             "outside": ~diverged & ~(block.add_up(end.parts) > -np.inf),
             "refined": level > 0,
             "extra steps": 2 * (float(_FINER) ** level - 1),
