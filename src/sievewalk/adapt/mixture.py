@@ -25,12 +25,12 @@ class MixtureFit(Adapter):
         if (tried := float(info["tried independent"][0])) > 0:
             self.acceptance += (float(info["accepted independent"][0]) / tried - self.acceptance) / 2
         # The local moves reach what the fit has missed, and take over where it is poor.
+        # They keep a fair share however well it does, as the chains' own draws cannot show a tail that it misses.
         # A mode that is cut into pieces is curved, and its far ends are beyond them all.
         odds = self.advantage * self.acceptance / (1 + len(self.mixture.components) - self.mixture.modes)
-        return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.95)}
+        return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.85)}
 
     def after_window(self, tuning: Tuning, window: Window) -> Tuning:
         most = self.room if self.acceptance < _GOOD_ACCEPTANCE else 0
         self.mixture = self.mixture.refit(self.block.among(window.draws), most)
-        self.mixture = self.mixture if most else self.mixture.trusted()
         return mixture_tuning(self.mixture, self.room)

@@ -163,6 +163,10 @@ def _by_level(hierarchy: Hierarchy, whole: Hierarchy, survey: Survey) -> list[Mo
     for own in hierarchy.sets(hierarchy.top if len(hierarchy.top) > _MOST_NON_CENTRED_ALONE else still):
         drawn, left = _conjugate(target, own, survey) if len(own) > _MOST_SLICED else ([], own)
         moves += drawn + _centred(target, left, survey, refines=bool(np.isin(left, still).any()))
+    if (
+        not len(hierarchy.top) and not target.is_log_concave
+    ):  # any funnel or heavy tail is then within the units
+        moves += Slice().moves(target, hierarchy.numbers, survey)
     # No jump of many units at once is accepted, and those of a mixture need none when its labels swap.
     mixed = target.size > FEW_COORDINATES and any(isinstance(each.sampler, ByComponent) for each in moves)
     jumps = _relabellings(whole, survey) if mixed else _jumps(target, survey)

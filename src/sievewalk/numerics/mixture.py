@@ -43,7 +43,7 @@ class Mixture:
         return Mixture(shapes, masses, 10.0 + 2 * shapes[0].centre.size, len(shapes), *defence)
 
     def trusted(self) -> Mixture:
-        """With fewer Cauchy draws, for a fit that has proved good."""
+        """With fewer Cauchy draws, for a fit whose tails importance sampling checks."""
         return replace(self, defensive_share=0.03) if self.defensive_degrees == 1 else self
 
     @property

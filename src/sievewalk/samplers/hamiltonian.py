@@ -3,9 +3,10 @@
 All chains take the same number of steps in a sweep, so that no lane waits for another. That number is jittered from
 sweep to sweep, as in Hoffman, Radul and Sountsov (2021).
 
-A path with a large error in energy is tried again with finer steps. The finer path may be taken only if every coarser one also
-fails on the way back, which keeps the chain reversible. This is the refinement of WALNUTS (Bou-Rabee, Carpenter,
-Kleppe and Liu 2026), applied to whole paths as in the delayed rejection of Modi, Barnett and Carpenter (2023).
+A path with a large error in energy is tried again with finer steps. The finer path may be taken only if every coarser
+one also fails on the way back, which keeps the chain reversible. This is the refinement of WALNUTS (Bou-Rabee,
+Carpenter, Kleppe and Liu 2026), applied to whole paths as in the delayed rejection of Modi, Barnett and
+Carpenter (2023).
 """
 
 import math

@@ -112,9 +112,12 @@ class Hierarchy:
         whole = copy.copy(self)
         whole.levels, whole.top = [Level([Block(target, field[None])])], np.setdiff1d(self.numbers, field)
         try:
-            return whole if whole.levels[0].normals[0].work < _DEAREST_FIELD * target.work else None
+            (normal,) = whole.levels[0].normals
         except NotDifferentiableError, TooDenseError:
             return None
+        # With no hyperparameter to widen it, one normal would not reach a heavy tail.
+        suits = len(whole.top) or normal.is_exact or target.is_log_concave
+        return whole if suits and normal.work < _DEAREST_FIELD * target.work else None
 
     def _lowest_level(self, numbers: Array) -> Level | None:
         """Tries all, the parameters with few neighbours, each by itself (as groups may cross), and parts of them."""
