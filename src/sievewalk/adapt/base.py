@@ -26,6 +26,11 @@ class Window:
 class Adapter:
     """Each method returns the entries of the tuning that it changes."""
 
+    @property
+    def learns_tails(self) -> bool:
+        """Whether it needs a window long enough to hold some rare draws."""
+        return False
+
     def after_round(self, tuning: Tuning, info: Info) -> Tuning:
         """Called every few sweeps."""
         return {}

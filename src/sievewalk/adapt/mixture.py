@@ -21,12 +21,17 @@ class MixtureFit(Adapter):
         self.advantage = advantage
         self.block, self.mixture, self.room, self.acceptance = block, mixture, room, 0.5
 
+    @property
+    def learns_tails(self) -> bool:
+        """A mode that is cut into pieces is curved, and its far ends are covered only if they were seen."""
+        return len(self.mixture.components) > self.mixture.modes
+
     def after_round(self, tuning: Tuning, info: Info) -> Tuning:
         if (tried := float(info["tried independent"][0])) > 0:
             self.acceptance += (float(info["accepted independent"][0]) / tried - self.acceptance) / 2
         # The local moves reach what the fit has missed, and take over where it is poor.
         # They keep a fair share however well it does, as the chains' own draws cannot show a tail that it misses.
-        # A mode that is cut into pieces is curved, and its far ends are beyond them all.
+        # They get more for each piece of a curved mode.
         odds = self.advantage * self.acceptance / (1 + len(self.mixture.components) - self.mixture.modes)
         return {"first share": np.clip([odds / (1 + odds)], 0.1, 0.85)}
 

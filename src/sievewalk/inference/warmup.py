@@ -21,6 +21,7 @@ FIRST_WINDOW, _GROWTH = 16, 1.5
 _ROUNDS = 8  # in a window, between which step sizes change
 # Chains have forgotten their starts when each has this many effective draws in a single window.
 _SETTLED_ESS = 20
+_FOR_TAILS = 5  # times as many, if no other move would reach a tail that the tuning has missed
 
 
 class Warmup:
@@ -46,7 +47,9 @@ class Warmup:
     @property
     def settled(self) -> bool:
         """The tuning must also have been learnt from chains that had begun to mix."""
-        return self.ess >= self._enough and (not self._adapts or self._earlier_ess >= self._enough / 3)
+        alone = all(any(each.learns_tails for each in move.adapters) for move in self.chains.moves)
+        enough = self._enough * (_FOR_TAILS if alone else 1)
+        return self.ess >= enough and (not self._adapts or self._earlier_ess >= enough / 3)
 
     @property
     def finished(self) -> bool:
