@@ -69,9 +69,10 @@ def _peaks(run: Run, given: Array) -> Array:
 
     def best_of(groups: Array) -> Array:
         heights = evaluator.values(groups.reshape(-1, target.size)).reshape(groups.shape[:2])
-        return np.asarray(
-            groups[np.arange(len(groups)), heights.argmax(axis=1)][heights.max(axis=1) > -np.inf]
-        )
+        best: Array = heights.argmax(axis=1)
+        possible: Array = np.flatnonzero(heights.max(axis=1) > -np.inf)
+        points: Array = groups[possible, best[possible]]
+        return points
 
     groups = scatter.from_origin(np.full((count * group, 1), 2.0)).reshape(count, group, -1)
     own = given[:count, None]
