@@ -1,5 +1,7 @@
 """Low-rank metrics and refined paths leave the law unchanged. `invariance.py` states the false-alarm rate."""
 
+from dataclasses import replace
+
 import laws
 import numpy as np
 import pytest
@@ -67,7 +69,7 @@ def test_paths_that_are_refined_once_twice_and_three_times(name, size):
 
 @pytest.mark.parametrize(("name", "size"), COARSE)
 def test_the_test_sees_refinement_without_the_way_back(name, size, monkeypatch):
-    law, refine = getattr(laws, name), hamiltonian._refine
+    law, refine = replace(getattr(laws, name), chains=160_000), hamiltonian._refine
     monkeypatch.setattr(
         hamiltonian, "_refine", lambda *given: refine(*given)._replace(reversible=constant(True))
     )

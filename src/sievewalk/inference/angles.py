@@ -90,7 +90,8 @@ def _peaks(run: Run, given: Array) -> Array:
     points = np.vstack([points, images := scatter.rounded(images)])
     heights = np.append(heights, evaluator.values(images))
     order = np.argsort(-heights, kind="stable")
-    return np.asarray(points[order[heights[order] > heights.max() - NEGLIGIBLE_LOG_MASS]])
+    high = int(np.count_nonzero(heights > heights.max() - NEGLIGIBLE_LOG_MASS))
+    return points[order[:high]]
 
 
 def _centres(peaks: Array) -> Array:
