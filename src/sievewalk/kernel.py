@@ -242,7 +242,7 @@ class Kernel:
             (finer,) = evaluate(substitute([self.stable], {TOLERANCE_FACTOR: constant(_FINER)}), given)
             if np.isfinite(finer) != np.isfinite(value):  # a guard turns on the solver's error
                 return value
-            allowed += 2 * abs(value - finer) if np.isfinite(value) else 0
+            allowed += 2 * abs(value - float(finer)) if np.isfinite(value) else 0
         if _differ(value, expected, allowed):
             with watched_solvers(tightening=2):
                 expected = self.caller.at(*point)

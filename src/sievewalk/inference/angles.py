@@ -91,7 +91,8 @@ def _peaks(run: Run, given: Array) -> Array:
     heights = np.append(heights, evaluator.values(images))
     order = np.argsort(-heights, kind="stable")
     high = int(np.count_nonzero(heights > heights.max() - NEGLIGIBLE_LOG_MASS))
-    return points[order[:high]]
+    kept: Array = points[order[:high]]
+    return kept
 
 
 def _centres(peaks: Array) -> Array:

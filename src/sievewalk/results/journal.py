@@ -135,7 +135,7 @@ def read_draws(stream: BinaryIO, path: FilePath) -> Fit:
             first, stride = last // stretch["thin"] - rows.shape[1], thin // stretch["thin"]
             parts.setdefault(name, []).append(rows[:, (-first - 1) % stride :: stride])
     draws = {name: np.concatenate(each, axis=1) for name, each in parts.items()}
-    named = {key: header.get(key) for key in ("labels", "axes", "circles")}
+    named: dict[str, Any] = {key: header.get(key) for key in ("labels", "axes", "circles")}
     if ending is None:
         details = {"seed": header["seed_in_words"], "warmup": warmup, "thin": thin}
         return Fit(draws, **named, details=details)

@@ -102,7 +102,8 @@ def _odeint(*args: Any, **kwargs: Any) -> Any:
     order = 1 if known(given["tfirst"]) else -1
     problem = _problem(
         _recorded(function, lambda t, y: function(*(t, y)[::order], *extra), initial.size),
-        *(_ODEINT_TOLERANCE if given[name] is None else given[name] for name in ("rtol", "atol")),
+        _ODEINT_TOLERANCE if given["rtol"] is None else given["rtol"],
+        _ODEINT_TOLERANCE if given["atol"] is None else given["atol"],
         np.inf if node_of(given["hmax"]).is_filled_with(0) else given["hmax"],
         known(given["mxstep"]),
     )
@@ -177,7 +178,7 @@ class _Result:
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
 
-    def __getattr__(self, name: str) -> str:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
         if name != "message":
