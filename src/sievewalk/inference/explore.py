@@ -254,6 +254,8 @@ def _first_points(climber: Climber, scatter: Scatter, given: Array) -> Array:
 
 
 def _no_density(evaluator: Evaluator, point: Array, where: str, remedy: str) -> ModelError:
+    if isinstance(evaluator.target, Integrated):  # which has no values to give the user's function
+        return ModelError("Laplace's method gives no density.")
     height = evaluator.unchecked_values(point)
     evaluator.verify(point, height)
     values = ", ".join(
